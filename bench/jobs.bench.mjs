@@ -7,7 +7,7 @@ import { Logger, runMigrations, runOnce } from 'graphile-worker';
 import { consume } from '../examples/consumer.mjs';
 import { waitFor } from '../test/support/cluster.mjs';
 import { paymentEvent, receive, signNative } from '../test/support/native.mjs';
-import { alternate, benchCluster, figure, heading, median, ratio, scaled, seconds } from './support.mjs';
+import { alternate, benchCluster, chosen, figure, heading, median, ratio, scaled, seconds } from './support.mjs';
 
 const SECRET = 'a-benchmark-secret-of-32-bytes..';
 const REQUESTS = scaled(20_000, 4);
@@ -218,6 +218,6 @@ async function latency() {
 
 const parts = { drain, consume: consumers, scale, latency };
 for (const [name, part] of Object.entries(parts)) {
-  if (process.env.PARTS?.split(/[ ,]+/).includes(name) ?? true) await part();
+  if (chosen('PARTS', name)) await part();
 }
 await cluster.remove();

@@ -7,14 +7,13 @@ import { spawn } from 'node:child_process';
 import { once } from 'node:events';
 import fs from 'node:fs';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { alternate, benchCluster, figure, heading, medianRound, ratio, scaled, seconds, serverCpu } from './support.mjs';
+import { alternate, benchCluster, chosen, figure, heading, medianRound, ratio, scaled, seconds, serverCpu } from './support.mjs';
 
 const SECRET = 'a-benchmark-secret-of-32-bytes..';
 const CLIENTS = 8;
 const TURNS = 40;
 const PGBENCH_TURN_MS = 100;
 const MB = 1024 * 1024;
-const chosen = (variable, name) => process.env[variable]?.split(/[ ,]+/).includes(name) ?? true;
 
 // Each side has its events, the application's table, and expressions over the table "requests".
 const NATIVE = {

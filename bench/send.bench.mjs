@@ -1,4 +1,5 @@
 // Outbound delivery: rate against wrk, latency when idle, the worker's memory, and the cost of an emit.
+// PARTS picks among emit, rate, memory and neighbours.
 import assert from 'node:assert/strict';
 import { spawn } from 'node:child_process';
 import fs from 'node:fs';
@@ -7,7 +8,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { atExit, freePort, run, serverUser, waitFor } from '../test/support/cluster.mjs';
 import { addTenant, deliveryWorker, senderSettings, startEndpoint } from '../test/support/endpoint.mjs';
 import { listen } from '../test/support/http.mjs';
-import { alternate, benchCluster, figure, heading, median, ratio, scaled, seconds } from './support.mjs';
+import { alternate, benchCluster, chosen, figure, heading, median, ratio, scaled, seconds } from './support.mjs';
 
 const EVENTS_PER_ROUND = scaled(25_000);
 const IDLE_SAMPLES = 30;
@@ -57,7 +58,6 @@ async function drain(tenant, events, endpoints, whileWaiting = () => {}) {
 }
 
 async function deliveryRate() {
-  await db.query("SELECT sphook_add_endpoint('nginx', $1, tenant => 'rate')", [nginx.url]);
   await drain('rate', 1000, 1);
   const body = await db.value("SELECT convert_from(body, 'UTF8') FROM sphook.deliveries LIMIT 1");
   assert.ok(body.length >= 1024);
@@ -183,16 +183,21 @@ async function emitCost() {
   ratio('5,000 tenants with one each, against one', cost.tenants, cost.one, { unit: ' µs', atMost: 1.2 });
 }
 
-heading('Emitting');
-await emitCost();
+if (chosen('PARTS', 'emit')) {
+  heading('Emitting');
+  await emitCost();
+}
 heading('Delivering to nginx on loopback');
 await latency('commit to arrival when idle, median', { atMost: 10 });
-await deliveryRate();
-await workerMemory();
+await db.query("SELECT sphook_add_endpoint('nginx', $1, tenant => 'rate')", [nginx.url]);
+if (chosen('PARTS', 'rate')) await deliveryRate();
+if (chosen('PARTS', 'memory')) await workerMemory();
 assert.equal(await db.value('SELECT sum(failed)::int FROM sphook.attempt_counts'), 0);
-await largeBodyMemory();
-await rateBesideBacklogs();
-await latencyBesideBadNeighbours();
+if (chosen('PARTS', 'memory')) await largeBodyMemory();
+if (chosen('PARTS', 'neighbours')) {
+  await rateBesideBacklogs();
+  await latencyBesideBadNeighbours();
+}
 
 await nginx.stop();
 await cluster.remove();

@@ -17,6 +17,11 @@ export function scaled(size, step = 1) {
   return Math.max(1, Math.round((size * Number(process.env.SCALE ?? 1)) / step)) * step;
 }
 
+/** Whether an environment variable, such as PARTS, lists the name. One that is not set lists every name. */
+export function chosen(variable, name) {
+  return process.env[variable]?.split(/[ ,]+/).includes(name) ?? true;
+}
+
 /** How long `work` takes, in seconds. */
 export async function seconds(work) {
   const started = performance.now();
