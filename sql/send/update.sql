@@ -16,6 +16,8 @@ SELECT sphook.alter_shardable('sphook.message_store', $$
 SELECT sphook.alter_shardable('sphook.message_store', $$
     CREATE INDEX message_store_tenant ON sphook.message_store (tenant, created_at)$$);
 
+ALTER INDEX sphook.delivery_queue_pkey SET (fillfactor = 45);
+
 DROP FUNCTION sphook.lock_endpoint(text, text);
 DROP FUNCTION sphook.prune_messages(text, text[], timestamptz);
 DROP FUNCTION sphook.prune_outbound(timestamptz, integer);

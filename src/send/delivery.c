@@ -74,7 +74,7 @@ has_header(const Exchange *exchange, const char *name, size_t length)
 	{
 		const char *line = lfirst(cell);
 
-		if (strcspn(line, ":") == length && pg_strncasecmp(line, name, length) == 0)
+		if (pg_strncasecmp(line, name, length) == 0 && line[length] == ':')
 			return true;
 	}
 	return false;

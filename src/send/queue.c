@@ -28,6 +28,7 @@
 #include "send/queue.h"
 #include "send/statement.h"
 #include "store/bulk_table.h"
+#include "store/own_rows.h"
 
 /* What a lease allows beyond the request's timeout, for starting and recording it. */
 #define LEASE_MARGIN (5 * USECS_PER_SEC)
@@ -148,51 +149,95 @@ log_lost_attempt(const Delivery *next, TimestampTz leased_at)
 								   arg_text(next->exchange.url)));
 }
 
+/* The positions of the columns that queue_lease() selects. */
+enum
+{
+	DUE_EVENT_ID,
+	DUE_ATTEMPTS,
+	DUE_FAILURES,
+	DUE_REPLAY,
+	DUE_CREATED_AT,
+	DUE_TRYING_SINCE,
+	DUE_DUE_AT,
+	DUE_LEASED_AT,
+	DUE_TID
+};
+
+/*
+ * Returns the Deliveries whose rows have taken the lease, and frees the others.  The
+ * rows were locked, so only a user's trigger or policy can have skipped the update.
+ */
+static List *
+keep_leased(const List *deliveries, const List *leases)
+{
+	List *leased = NIL;
+
+	for (int i = 0; i < list_length(deliveries); i++)
+	{
+		Delivery *delivery = list_nth(deliveries, i);
+		const OwnRow *lease = list_nth(leases, i);
+
+		delivery->tid = lease->tid;
+		if (lease->is_done)
+			leased = lappend(leased, delivery);
+		else
+			delivery_free(delivery);
+	}
+	return leased;
+}
+
 List *
 queue_lease(const Endpoint *endpoint, int count, TimestampTz *bookmark, ClockReading clock,
 			MemoryContext memory)
 {
-	static Statement lease = {
-		"UPDATE sphook.delivery_queue q"
-		" SET due_at = $5, leased_at = $3, attempts = q.attempts + 1,"
-		"     trying_since = coalesce(q.trying_since, $3)"
-		" FROM (SELECT ctid, due_at, leased_at FROM sphook.delivery_queue"
-		"       WHERE endpoint_id = $1 AND due_at BETWEEN $2 AND $3"
-		"       ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED) due"
-		" WHERE q.ctid = due.ctid"
-		" RETURNING q.event_id, q.attempts, q.failures, q.replay, q.created_at, q.trying_since,"
-		"           due.due_at, due.leased_at, q.ctid",
+	static Statement lock_due = {
+		"SELECT event_id, attempts, failures, replay, created_at, coalesce(trying_since, $3),"
+		"       due_at, leased_at, ctid"
+		" FROM sphook.delivery_queue WHERE endpoint_id = $1 AND due_at BETWEEN $2 AND $3"
+		" ORDER BY due_at LIMIT $4 FOR UPDATE SKIP LOCKED",
 		WORKER_PLAN};
+	static OwnTable queue = {"delivery_queue",
+							 "event_id, endpoint_id, due_at, leased_at, attempts, trying_since",
+							 "event_id, endpoint_id"};
 	TimestampTz now = current_time(clock);
-	uint64 leased = query_run(
-		&lease, ARGS(arg_int64(endpoint->id), arg_time(*bookmark), arg_time(now), arg_int64(count),
-					 arg_time(now + endpoint->limits.timeout + LEASE_MARGIN)));
+	TimestampTz lease_end = now + endpoint->limits.timeout + LEASE_MARGIN;
+	uint64 found = query_run(&lock_due, ARGS(arg_int64(endpoint->id), arg_time(*bookmark),
+											 arg_time(now), arg_int64(count)));
 	SPITupleTable *rows = SPI_tuptable;
 	List *deliveries = NIL;
+	List *leases = NIL;
 
-	for (uint64 row = 0; row < leased; row++)
+	for (uint64 row = 0; row < found; row++)
 	{
-		Delivery *delivery = delivery_create(memory, endpoint, result_string(rows, row, 0));
-		TimestampTz was_due_at = result_time(rows, row, 6);
-		TimestampTz expired_lease = result_time(rows, row, 7);
+		Arg event_id = arg_datum(TEXTOID, result_value(rows, row, DUE_EVENT_ID));
+		Delivery *delivery = delivery_create(memory, endpoint, string_of_arg(event_id));
+		ItemPointer tid = (ItemPointer) DatumGetPointer(result_value(rows, row, DUE_TID));
+		TimestampTz trying_since = result_time(rows, row, DUE_TRYING_SINCE);
+		TimestampTz was_due_at = result_time(rows, row, DUE_DUE_AT);
+		TimestampTz expired_lease = result_time(rows, row, DUE_LEASED_AT);
 
 		delivery->leased_at = now;
-		delivery->tid = *(ItemPointer) DatumGetPointer(result_value(rows, row, 8));
-		delivery->attempt = DatumGetInt32(result_value(rows, row, 1));
-		delivery->failures = DatumGetInt32(result_value(rows, row, 2));
-		delivery->is_replay = DatumGetBool(result_value(rows, row, 3));
-		delivery->created_at = result_time(rows, row, 4);
-		delivery->trying_since = clock_to_monotonic(clock, result_time(rows, row, 5));
+		delivery->attempt = DatumGetInt32(result_value(rows, row, DUE_ATTEMPTS)) + 1;
+		delivery->failures = DatumGetInt32(result_value(rows, row, DUE_FAILURES));
+		delivery->is_replay = DatumGetBool(result_value(rows, row, DUE_REPLAY));
+		delivery->created_at = result_time(rows, row, DUE_CREATED_AT);
+		delivery->trying_since = clock_to_monotonic(clock, trying_since);
 		delivery->next_due = clock_to_monotonic(clock, was_due_at);
 		deliveries = lappend(deliveries, delivery);
+		leases = lappend(
+			leases,
+			own_row(tid, ARGS(event_id, arg_int64(endpoint->id), arg_time(lease_end), arg_time(now),
+							  arg_int32(delivery->attempt), arg_time(trying_since))));
 
 		Assert(was_due_at <= now);
 		*bookmark = Max(*bookmark, was_due_at);
 		if (expired_lease != DT_NOBEGIN)
 			log_lost_attempt(delivery, expired_lease);
 	}
+
+	own_rows_update(&queue, leases);
 	SPI_freetuptable(rows);
-	return deliveries;
+	return keep_leased(deliveries, leases);
 }
 
 /* The rows to cancel.  A delivery whose lease has not run out is left to finish. */

@@ -17,7 +17,7 @@
 #include "send/endpoint_state.h"
 #include "send/record.h"
 #include "send/statement.h"
-#include "store/bulk_table.h"
+#include "store/own_rows.h"
 
 /* What has become of a Delivery's row of the queue.  The first value is the initial one. */
 typedef enum RowState
@@ -27,12 +27,12 @@ typedef enum RowState
 	ROW_SETTLED		/* the row has been deleted, rescheduled or released */
 } RowState;
 
-/* The first four columns of each statement's rows.  "n" is a position in the batch. */
-#define LEASE_OF(delivery, position)                                                               \
-	arg_int32(position), arg_text((delivery)->event_id), arg_int64((delivery)->endpoint_id),       \
+/* The values that identify a Delivery's row while it bears the lease. */
+#define LEASE_OF(delivery)                                                                         \
+	arg_text((delivery)->event_id), arg_int64((delivery)->endpoint_id),                            \
 		arg_time((delivery)->leased_at)
 
-/* Unlike unnest() in FROM, this does not copy each array to a tuplestore first. */
+/* The first four columns of each statement's rows.  "n" is a position in the batch. */
 #define LEASE_COLUMNS                                                                              \
 	"unnest($1) AS n, unnest($2) AS event_id, unnest($3) AS endpoint_id, unnest($4) AS leased_at"
 
@@ -41,7 +41,7 @@ typedef enum RowState
 	"SELECT ctid FROM sphook.delivery_queue WHERE event_id = r.event_id"                           \
 	" AND endpoint_id = r.endpoint_id AND leased_at = r.leased_at"
 
-/* Ends an UPDATE or DELETE of the queue "q", so that it skips a locked row rather than wait. */
+/* Ends an UPDATE of the queue "q", so that it skips a locked row rather than wait. */
 #define LOCKED_ROW_OF_LEASE                                                                        \
 	"LATERAL (" ROW_OF_LEASE " FOR UPDATE SKIP LOCKED) held WHERE q.ctid = held.ctid RETURNING r.n"
 
@@ -55,39 +55,33 @@ run_and_set_states(Statement *statement, const ColumnArrays *rows, RowState *sta
 		states[DatumGetInt32(result_value(SPI_tuptable, row, 0))] = state;
 }
 
-/*
- * Deletes the delivered rows that are still where the lease left them, which is
- * nearly all of them.  That saves a descent of the primary key for each.
- */
+/* Deletes the rows of the deliveries that succeeded. */
 static void
-remove_delivered_in_place(const List *batch, RowState *states)
+remove_delivered(const List *batch, RowState *states)
 {
-	static Statement remove = {"DELETE FROM sphook.delivery_queue q"
-							   " USING (SELECT " LEASE_COLUMNS ", unnest($5) AS tid) r,"
-							   " LATERAL (" ROW_OF_LEASE
-							   " AND ctid = r.tid FOR UPDATE SKIP LOCKED) held"
-							   " WHERE q.ctid = held.ctid RETURNING r.n",
-							   WORKER_PLAN};
-	ColumnArrays delivered = {0};
+	static OwnTable leases = {"delivery_queue", "event_id, endpoint_id, leased_at"};
+	List *rows = NIL;
+	int next = 0;
 
 	for (int i = 0; i < list_length(batch); i++)
 	{
 		const Delivery *delivery = list_nth(batch, i);
-		Arg tid = arg_datum(TIDOID, PointerGetDatum(&delivery->tid));
 
 		if (delivery->outcome == OUTCOME_DELIVERED)
-			columns_add_row(&delivered, ARGS(LEASE_OF(delivery, i), tid));
+			rows = lappend(rows, own_row(&delivery->tid, ARGS(LEASE_OF(delivery))));
 	}
-	run_and_set_states(&remove, &delivered, states, ROW_SETTLED);
+	own_rows_delete_skip_locked(&leases, rows);
+
+	for (int i = 0; i < list_length(batch); i++)
+		if (((Delivery *) list_nth(batch, i))->outcome == OUTCOME_DELIVERED &&
+			((OwnRow *) list_nth(rows, next++))->is_done)
+			states[i] = ROW_SETTLED;
 }
 
-/* Of the remaining rows, deletes the delivered, reschedules the failed and releases the unsent. */
+/* Reschedules the rows of the deliveries that failed, and releases those that were not sent. */
 static void
-settle_rows(const List *batch, RowState *states, ClockReading clock)
+requeue_undelivered(const List *batch, RowState *states, ClockReading clock)
 {
-	static Statement remove = {"DELETE FROM sphook.delivery_queue q"
-							   " USING (SELECT " LEASE_COLUMNS ") r, " LOCKED_ROW_OF_LEASE,
-							   WORKER_PLAN};
 	static Statement reschedule = {
 		"UPDATE sphook.delivery_queue q SET leased_at = NULL, due_at = r.due_at,"
 		" last_error = r.error, failures = q.failures + 1, replay = false"
@@ -99,7 +93,6 @@ settle_rows(const List *batch, RowState *states, ClockReading clock)
 		" attempts = q.attempts - 1, trying_since = nullif(q.trying_since, q.leased_at)"
 		" FROM (SELECT " LEASE_COLUMNS ", unnest($5) AS due_at) r, " LOCKED_ROW_OF_LEASE,
 		WORKER_PLAN};
-	ColumnArrays delivered = {0};
 	ColumnArrays failed = {0};
 	ColumnArrays unsent = {0};
 
@@ -108,17 +101,12 @@ settle_rows(const List *batch, RowState *states, ClockReading clock)
 		const Delivery *delivery = list_nth(batch, i);
 		Arg due_at = arg_monotonic(clock, delivery->next_due);
 
-		if (states[i] == ROW_SETTLED)
-			continue;
-		if (delivery->outcome == OUTCOME_DELIVERED)
-			columns_add_row(&delivered, ARGS(LEASE_OF(delivery, i)));
-		else if (delivery->outcome == OUTCOME_FAILED)
-			columns_add_row(&failed, ARGS(LEASE_OF(delivery, i), due_at,
+		if (delivery->outcome == OUTCOME_FAILED)
+			columns_add_row(&failed, ARGS(arg_int32(i), LEASE_OF(delivery), due_at,
 										  arg_text(delivery_text(delivery->error))));
-		else
-			columns_add_row(&unsent, ARGS(LEASE_OF(delivery, i), due_at));
+		else if (delivery->outcome == OUTCOME_UNSENT)
+			columns_add_row(&unsent, ARGS(arg_int32(i), LEASE_OF(delivery), due_at));
 	}
-	run_and_set_states(&remove, &delivered, states, ROW_SETTLED);
 	run_and_set_states(&reschedule, &failed, states, ROW_SETTLED);
 	run_and_set_states(&release, &unsent, states, ROW_SETTLED);
 }
@@ -134,7 +122,8 @@ find_locked_rows(const List *batch, RowState *states)
 
 	for (int i = 0; i < list_length(batch); i++)
 		if (states[i] != ROW_SETTLED)
-			columns_add_row(&unsettled, ARGS(LEASE_OF((Delivery *) list_nth(batch, i), i)));
+			columns_add_row(&unsettled,
+							ARGS(arg_int32(i), LEASE_OF((Delivery *) list_nth(batch, i))));
 	run_and_set_states(&select, &unsettled, states, ROW_LOCKED);
 }
 
@@ -145,12 +134,10 @@ find_locked_rows(const List *batch, RowState *states)
 static List *
 log_attempts(const List *batch, const RowState *states, ClockReading clock)
 {
-	static Statement insert = {
-		"INSERT INTO sphook.attempt_log (endpoint_id, started_at, duration, attempt, http_status,"
-		" tenant, event_id, retry_class, url, error, response)"
-		" SELECT unnest($1), unnest($2), unnest($3), unnest($4), unnest($5), unnest($6),"
-		"  unnest($7), unnest($8), unnest($9), unnest($10), unnest($11)"};
-	ColumnArrays rows = {0};
+	static OwnTable log = {"attempt_log",
+						   "endpoint_id, started_at, duration, attempt, http_status, tenant,"
+						   " event_id, retry_class, url, error, response"};
+	List *rows = NIL;
 	List *logged = NIL;
 
 	for (int i = 0; i < list_length(batch); i++)
@@ -158,22 +145,23 @@ log_attempts(const List *batch, const RowState *states, ClockReading clock)
 		Delivery *delivery = list_nth(batch, i);
 		const Exchange *exchange = &delivery->exchange;
 		const char *response = states[i] == ROW_SETTLED ? delivery->response : NULL;
+		OwnRow *row;
 
 		if (states[i] == ROW_LOCKED || delivery->outcome == OUTCOME_UNSENT)
 			continue;
-		columns_add_row(&rows,
-						ARGS(arg_int64(delivery->endpoint_id),
-							 arg_monotonic(clock, exchange->started_at),
-							 arg_microseconds(exchange->finished_at - exchange->started_at),
-							 arg_int32(delivery->attempt),
-							 exchange->status ? arg_int32(exchange->status) : arg_null(INT4OID),
-							 arg_text(delivery->tenant), arg_text(delivery->event_id),
-							 arg_text(retry_class(delivery->is_replay, delivery->attempt)),
-							 arg_text(exchange->url), arg_text(delivery_text(delivery->error)),
-							 arg_text(delivery_text(response))));
+		row = own_row(NULL, ARGS(arg_int64(delivery->endpoint_id),
+								 arg_monotonic(clock, exchange->started_at),
+								 arg_microseconds(exchange->finished_at - exchange->started_at),
+								 arg_int32(delivery->attempt),
+								 exchange->status ? arg_int32(exchange->status) : arg_null(INT4OID),
+								 arg_text(delivery->tenant), arg_text(delivery->event_id),
+								 arg_text(retry_class(delivery->is_replay, delivery->attempt)),
+								 arg_text(exchange->url), arg_text(delivery_text(delivery->error)),
+								 arg_text(delivery_text(response))));
+		rows = lappend(rows, row);
 		logged = lappend(logged, delivery);
 	}
-	(void) columns_run(bulk_table_write, &insert, &rows);
+	own_rows_insert(&log, rows);
 	return logged;
 }
 
@@ -197,8 +185,8 @@ record_results(const List *deliveries, ClockReading clock)
 		return NIL;
 	states = palloc0(list_length(deliveries) * sizeof(RowState));
 
-	remove_delivered_in_place(deliveries, states);
-	settle_rows(deliveries, states, clock);
+	remove_delivered(deliveries, states);
+	requeue_undelivered(deliveries, states, clock);
 	find_locked_rows(deliveries, states);
 	endpoint_state_add_attempts(log_attempts(deliveries, states, clock), clock);
 

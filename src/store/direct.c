@@ -1,6 +1,6 @@
 /*
  * direct.c
- *		Inserting, fetching, updating and deleting a row without starting the executor.
+ *		Inserting, fetching, updating and deleting rows without starting the executor.
  *
  * Starting and ending the executor costs more than a one-row statement's real
  * work.  These functions call the table and index access methods as the
@@ -25,6 +25,7 @@
 #include "commands/sequence.h"
 #include "executor/executor.h"
 #include "miscadmin.h"
+#include "storage/bufmgr.h"
 #include "storage/lmgr.h"
 #include "utils/datum.h"
 #include "utils/rel.h"
@@ -44,6 +45,7 @@ typedef struct Access
 	EState *estate;
 	MemoryContext caller;
 	IndexScanDesc scan;	   /* NULL until scan_begin() */
+	BlockNumber nblocks;   /* set by tid_fetches_begin() */
 	ResultRelInfo *result; /* NULL until open_indexes() */
 	bool has_written;
 } Access;
@@ -104,8 +106,8 @@ access_end(Access *access, DirectResult result)
 
 		index_endscan(access->scan);
 		index_close(index, NoLock);
-		UnregisterSnapshot(access->estate->es_snapshot);
 	}
+	UnregisterSnapshot(access->estate->es_snapshot);
 	if (access->result)
 		for (int i = 0; i < access->result->ri_NumIndices; i++)
 			index_close(access->result->ri_IndexRelationDescs[i], NoLock);
@@ -172,8 +174,11 @@ static void
 open_indexes(Access *access)
 {
 	const DirectTable *direct = access->direct;
-	ResultRelInfo *result = makeNode(ResultRelInfo);
+	ResultRelInfo *result;
 
+	if (access->result)
+		return;
+	result = makeNode(ResultRelInfo);
 	InitResultRelInfo(result, access->rel, 0, NULL, 0);
 	result->ri_NumIndices = direct->nindexes;
 	result->ri_IndexRelationInfo = direct->index_infos;
@@ -239,22 +244,17 @@ insert_if_new(Access *access, TupleTableSlot *slot)
 	return lost_race ? DIRECT_DECLINED : DIRECT_DONE;
 }
 
-DirectResult
-direct_insert(OwnTable *table, const Arg *row, int ncolumns, bool only_if_new)
+/* Inserts the row by way of the slot, which must be empty. */
+static DirectResult
+insert_row(Access *access, TupleTableSlot *slot, const Arg *row, int ncolumns, bool only_if_new)
 {
-	TupleTableSlot *slot;
-	Access access;
-
-	if (!access_begin(&access, table, CMD_INSERT))
+	Assert(ncolumns == access->direct->ncolumns);
+	if (!types_match(access, access->direct->columns, row, ncolumns))
 		return DIRECT_DECLINED;
-	Assert(ncolumns == access.direct->ncolumns);
-	if (!types_match(&access, access.direct->columns, row, ncolumns))
-		return access_end(&access, DIRECT_DECLINED);
 
-	slot = new_row_slot(&access);
 	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
 	{
-		const ColumnDefault *value = &access.direct->defaults[i];
+		const ColumnDefault *value = &access->direct->defaults[i];
 		bool is_identity = OidIsValid(value->sequence);
 
 		slot->tts_values[i] = is_identity ?
@@ -262,15 +262,47 @@ direct_insert(OwnTable *table, const Arg *row, int ncolumns, bool only_if_new)
 								  value->constant.value;
 		slot->tts_isnull[i] = !is_identity && value->constant.isnull;
 	}
-	if (!finish_row(&access, slot, row))
-		return access_end(&access, DIRECT_DECLINED);
+	if (!finish_row(access, slot, row))
+		return DIRECT_DECLINED;
 
-	open_indexes(&access);
+	open_indexes(access);
 	if (only_if_new)
-		return access_end(&access, insert_if_new(&access, slot));
-	table_tuple_insert(access.rel, slot, command_for_writing(&access), 0, NULL);
-	(void) insert_index_tuples(access.result, slot, access.estate, false, false, NULL);
-	return access_end(&access, DIRECT_DONE);
+		return insert_if_new(access, slot);
+	table_tuple_insert(access->rel, slot, command_for_writing(access), 0, NULL);
+	(void) insert_index_tuples(access->result, slot, access->estate, false, false, NULL);
+	return DIRECT_DONE;
+}
+
+DirectResult
+direct_insert(OwnTable *table, const Arg *row, int ncolumns, bool only_if_new)
+{
+	Access access;
+
+	if (!access_begin(&access, table, CMD_INSERT))
+		return DIRECT_DECLINED;
+	return access_end(&access,
+					  insert_row(&access, new_row_slot(&access), row, ncolumns, only_if_new));
+}
+
+void
+direct_insert_rows(OwnTable *table, const List *rows)
+{
+	TupleTableSlot *slot;
+	Access access;
+	ListCell *cell;
+
+	if (!access_begin(&access, table, CMD_INSERT))
+		return;
+	slot = new_row_slot(&access);
+	foreach (cell, rows)
+	{
+		OwnRow *row = lfirst(cell);
+
+		CHECK_FOR_INTERRUPTS();
+		ExecClearTuple(slot);
+		row->is_done = insert_row(&access, slot, row->values, row->ncolumns, false) == DIRECT_DONE;
+	}
+	(void) access_end(&access, DIRECT_DONE);
 }
 
 Arg
@@ -339,15 +371,44 @@ key_of_row(const DirectTable *direct, const Arg *row, Arg *key)
 	}
 }
 
+/* Replaces the old version with one that has the row's values.  "slot" must be empty. */
+static DirectResult
+update_version(Access *access, TupleTableSlot *old, TupleTableSlot *slot, const Arg *row)
+{
+	TM_FailureData failure;
+	LockTupleMode row_lock;
+	UpdateIndexes update_indexes;
+
+	slot_getallattrs(old);
+	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
+	{
+		slot->tts_values[i] = old->tts_values[i];
+		slot->tts_isnull[i] = old->tts_isnull[i] || column_of(access, i + 1)->attisdropped;
+	}
+	if (!finish_row(access, slot, row) ||
+		table_tuple_update(access->rel, &old->tts_tid, slot, command_for_writing(access),
+						   access->estate->es_snapshot, InvalidSnapshot, true, &failure, &row_lock,
+						   &update_indexes) != TM_Ok)
+		return DIRECT_DECLINED;
+
+	/*
+	 * Every index is a B-tree, so a HOT update touches none and any other update touches
+	 * all.  The entries are not declared as an update's, because without a plan the server
+	 * would take every key for unchanged, and search in vain for old versions to remove.
+	 */
+	if (update_indexes)
+	{
+		open_indexes(access);
+		(void) insert_index_tuples(access->result, slot, access->estate, false, false, NULL);
+	}
+	return DIRECT_DONE;
+}
+
 DirectResult
 direct_update(OwnTable *table, const Arg *row, int ncolumns)
 {
 	Arg key[INDEX_MAX_KEYS];
 	TupleTableSlot *old;
-	TupleTableSlot *slot;
-	TM_FailureData failure;
-	LockTupleMode row_lock;
-	UpdateIndexes update_indexes;
 	Access access;
 
 	if (!access_begin(&access, table, CMD_UPDATE))
@@ -360,35 +421,24 @@ direct_update(OwnTable *table, const Arg *row, int ncolumns)
 	old = scan_begin(&access, key, GetTransactionSnapshot());
 	if (!scan_next(&access, old))
 		return access_end(&access, DIRECT_NO_ROW);
+	return access_end(&access, update_version(&access, old, new_row_slot(&access), row));
+}
 
-	slot = new_row_slot(&access);
-	slot_getallattrs(old);
-	for (int i = 0; i < slot->tts_tupleDescriptor->natts; i++)
-	{
-		slot->tts_values[i] = old->tts_values[i];
-		slot->tts_isnull[i] = old->tts_isnull[i] || column_of(&access, i + 1)->attisdropped;
-	}
-	if (!finish_row(&access, slot, row) ||
-		table_tuple_update(access.rel, &old->tts_tid, slot, command_for_writing(&access),
-						   access.estate->es_snapshot, InvalidSnapshot, true, &failure, &row_lock,
-						   &update_indexes) != TM_Ok)
-		return access_end(&access, DIRECT_DECLINED);
+static DirectResult
+delete_version(Access *access, TupleTableSlot *old, bool wait)
+{
+	TM_FailureData failure;
+	TM_Result outcome =
+		table_tuple_delete(access->rel, &old->tts_tid, command_for_writing(access),
+						   access->estate->es_snapshot, InvalidSnapshot, wait, &failure, false);
 
-	/* Every index is a B-tree, so a HOT update touches none and any other update touches all. */
-	if (update_indexes)
-	{
-		open_indexes(&access);
-		(void) insert_index_tuples(access.result, slot, access.estate, true, false, NULL);
-	}
-	return access_end(&access, DIRECT_DONE);
+	return outcome == TM_Ok ? DIRECT_DONE : DIRECT_DECLINED;
 }
 
 DirectResult
 direct_delete(OwnTable *table, const Arg *key, int nkeys)
 {
 	TupleTableSlot *old;
-	TM_FailureData failure;
-	TM_Result outcome;
 	Access access;
 
 	if (!access_begin(&access, table, CMD_DELETE))
@@ -400,8 +450,92 @@ direct_delete(OwnTable *table, const Arg *key, int nkeys)
 	old = scan_begin(&access, key, GetTransactionSnapshot());
 	if (!scan_next(&access, old))
 		return access_end(&access, DIRECT_NO_ROW);
-	outcome =
-		table_tuple_delete(access.rel, &old->tts_tid, command_for_writing(&access),
-						   access.estate->es_snapshot, InvalidSnapshot, true, &failure, false);
-	return access_end(&access, outcome == TM_Ok ? DIRECT_DONE : DIRECT_DECLINED);
+	return access_end(&access, delete_version(&access, old, true));
+}
+
+/* Prepares for fetch_by_tid(), and returns the slot to read the rows into. */
+static TupleTableSlot *
+tid_fetches_begin(Access *access)
+{
+	access->estate->es_snapshot = RegisterSnapshot(GetTransactionSnapshot());
+	access->nblocks = RelationGetNumberOfBlocks(access->rel);
+	return table_slot_create(access->rel, &access->estate->es_tupleTable);
+}
+
+/* Reads the version that is at the row's TID.  The table may have shrunk since that was seen. */
+static bool
+fetch_by_tid(Access *access, OwnRow *row, TupleTableSlot *slot)
+{
+	CHECK_FOR_INTERRUPTS();
+	Assert(row->ncolumns == access->direct->ncolumns);
+	return ItemPointerIsValid(&row->tid) &&
+		   ItemPointerGetBlockNumber(&row->tid) < access->nblocks &&
+		   types_match(access, access->direct->columns, row->values, row->ncolumns) &&
+		   table_tuple_fetch_row_version(access->rel, &row->tid, access->estate->es_snapshot, slot);
+}
+
+/* Whether the slot has exactly these values.  As with "=", NULL matches nothing. */
+static bool
+has_values(TupleTableSlot *slot, const AttrNumber *columns, const Arg *values, int count)
+{
+	for (int i = 0; i < count; i++)
+	{
+		Form_pg_attribute column = TupleDescAttr(slot->tts_tupleDescriptor, columns[i] - 1);
+		bool isnull;
+		Datum value = slot_getattr(slot, columns[i], &isnull);
+
+		if (isnull || values[i].isnull ||
+			!datum_image_eq(value, values[i].value, column->attbyval, column->attlen))
+			return false;
+	}
+	return true;
+}
+
+void
+direct_update_rows(OwnTable *table, const List *rows)
+{
+	TupleTableSlot *old;
+	TupleTableSlot *slot;
+	Access access;
+	ListCell *cell;
+
+	if (!access_begin(&access, table, CMD_UPDATE))
+		return;
+	old = tid_fetches_begin(&access);
+	slot = new_row_slot(&access);
+	foreach (cell, rows)
+	{
+		OwnRow *row = lfirst(cell);
+		Arg key[INDEX_MAX_KEYS];
+
+		key_of_row(access.direct, row->values, key);
+		ExecClearTuple(slot);
+		row->is_done = fetch_by_tid(&access, row, old) &&
+					   has_values(old, access.direct->key_columns, key, access.direct->nkeys) &&
+					   update_version(&access, old, slot, row->values) == DIRECT_DONE;
+		if (row->is_done)
+			row->tid = slot->tts_tid;
+	}
+	(void) access_end(&access, DIRECT_DONE);
+}
+
+void
+direct_delete_rows(OwnTable *table, const List *rows)
+{
+	TupleTableSlot *old;
+	Access access;
+	ListCell *cell;
+
+	if (!access_begin(&access, table, CMD_DELETE))
+		return;
+	old = tid_fetches_begin(&access);
+	foreach (cell, rows)
+	{
+		OwnRow *row = lfirst(cell);
+
+		row->is_done = fetch_by_tid(&access, row, old) &&
+					   has_values(old, access.direct->columns, row->values, row->ncolumns) &&
+					   delete_version(&access, old, false) == DIRECT_DONE;
+	}
+	(void) access_end(&access, DIRECT_DONE);
 }

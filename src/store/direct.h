@@ -1,11 +1,11 @@
 /*
  * direct.h
- *		own_table.h's operations, without SQL.  Private to src/store.
+ *		The operations of own_table.h and own_rows.h, without SQL.  Private to src/store.
  */
 #ifndef SPHOOK_DIRECT_H
 #define SPHOOK_DIRECT_H
 
-#include "store/own_table.h"
+#include "store/own_rows.h"
 
 typedef enum DirectResult
 {
@@ -19,6 +19,11 @@ extern DirectResult direct_fetch(OwnTable *table, const Arg *key, int nkeys, boo
 								 List **rows);
 extern DirectResult direct_update(OwnTable *table, const Arg *row, int ncolumns);
 extern DirectResult direct_delete(OwnTable *table, const Arg *key, int nkeys);
+
+/* These mark the OwnRows that they have done, and SQL must do the others. */
+extern void direct_insert_rows(OwnTable *table, const List *rows);
+extern void direct_update_rows(OwnTable *table, const List *rows);
+extern void direct_delete_rows(OwnTable *table, const List *rows);
 
 /* A copy of a column's value that needs neither its tuple nor a snapshot. */
 extern Arg copy_column(Form_pg_attribute column, Datum value, bool isnull);

@@ -71,6 +71,20 @@ split_column_names(const char *names)
 	return list;
 }
 
+List *
+columns_outside_key(const OwnTable *table)
+{
+	List *columns = split_column_names(table->columns);
+	List *key = split_column_names(table->key);
+	ListCell *cell;
+
+	for (int i = 0; i < list_length(key); i++)
+		foreach (cell, columns)
+			if (strcmp(lfirst(cell), list_nth(key, i)) == 0)
+				columns = foreach_delete_current(columns, cell);
+	return columns;
+}
+
 /* Says why only SQL may read the table, or returns NULL. */
 static const char *
 obstacle_to_reading(Relation rel, Oid owner)

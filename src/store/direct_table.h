@@ -56,4 +56,7 @@ extern Relation direct_table_open(OwnTable *table, LOCKMODE lock);
 /* The names in OwnTable.columns or OwnTable.key. */
 extern List *split_column_names(const char *names);
 
+/* The names that are in OwnTable.columns and not in OwnTable.key. */
+extern List *columns_outside_key(const OwnTable *table);
+
 #endif

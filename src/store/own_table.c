@@ -75,7 +75,6 @@ statements_of(OwnTable *table)
 {
 	List *columns;
 	List *key;
-	List *not_key = NIL;
 	TableStatements *made;
 	StringInfoData insert;
 
@@ -87,11 +86,7 @@ statements_of(OwnTable *table)
 	initStringInfo(&insert);
 	appendStringInfo(&insert, "INSERT INTO sphook.%s (%s) VALUES (", table->name, table->columns);
 	for (int i = 0; i < list_length(columns); i++)
-	{
 		appendStringInfo(&insert, "%s$%d", i > 0 ? ", " : "", i + 1);
-		if (parameter_of(list_nth(columns, i), key) == 0)
-			not_key = lappend(not_key, list_nth(columns, i));
-	}
 	appendStringInfoChar(&insert, ')');
 
 	made = MemoryContextAlloc(TopMemoryContext, sizeof(TableStatements));
@@ -101,7 +96,7 @@ statements_of(OwnTable *table)
 											  table->name, equalities(key, key, " AND ")),
 									 false);
 	made->update = lasting_statement(psprintf("UPDATE sphook.%s SET %s WHERE %s", table->name,
-											  equalities(not_key, columns, ", "),
+											  equalities(columns_outside_key(table), columns, ", "),
 											  equalities(key, columns, " AND ")),
 									 false);
 	made->delete = lasting_statement(

@@ -37,6 +37,7 @@ typedef struct OwnTable
 	/* Built at first use. */
 	struct DirectTable *direct;
 	struct TableStatements *statements;
+	struct RowsStatements *rows_statements;
 } OwnTable;
 
 /* sphook.direct_access */
