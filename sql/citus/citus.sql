@@ -31,18 +31,9 @@ BEGIN
     END IF;
 END $$;
 
--- Makes Citus commit this transaction in two phases. Citus does not count writes to local tables: a
--- transaction that has written to just one worker commits there first, in one phase, and a failure before
--- the local commit would keep an event and lose its effect. Citus always uses two phases after an INSERT
--- ... SELECT has copied rows into a distributed table, and copying no rows contacts no worker.
+-- Makes Citus commit this transaction in two phases. src/citus/citus.c says why and how.
 CREATE FUNCTION sphook.force_two_phase_commit() RETURNS void
-LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
-BEGIN
-    IF sphook.has_citus() THEN
-        PERFORM sphook.check_coordinator();
-        INSERT INTO sphook.commit_anchor SELECT generate_series(1, 0);
-    END IF;
-END $$;
+    LANGUAGE c VOLATILE AS 'MODULE_PATHNAME', 'sphook_force_two_phase_commit';
 
 -- Returns the prepared transactions that have committed here and not yet on their worker.
 -- If among is not NULL, only the transactions that it lists are considered.

@@ -9,8 +9,8 @@
  * workers do not have the session's lock_timeout.  src/store deals with all three
  * by calling the functions here, so that other modules need not.
  *
- * Citus is reached only through SQL, in sql/citus, since its C symbols
- * are neither stable nor, from PostgreSQL 16, exported.
+ * Citus is reached only through SQL and its catalogs, since its C symbols are
+ * neither stable nor, from PostgreSQL 16, exported.
  */
 #include "postgres.h"
 
@@ -20,12 +20,13 @@
 #include "utils/memutils.h"
 
 #include "citus/citus.h"
+#include "citus/metadata.h"
 #include "exec/query.h"
 
 /* Waits of 1, 2, 4 ... ms, which are cheaper than asking every worker. */
 #define SHORT_WAITS 6
 
-/* Whether this transaction has called sphook.force_two_phase_commit(). */
+/* Whether this transaction has called force_two_phase_commit(). */
 static bool two_phase_forced = false;
 
 /* Citus can only be preloaded, so the answer never changes. */
@@ -56,17 +57,38 @@ forget_transaction(void *arg)
 	two_phase_forced = false;
 }
 
+/*
+ * Citus does not count writes to local tables.  A transaction that has written to just
+ * one worker commits there first, in one phase, and a failure before the local commit
+ * would keep an event and lose its effect.  Citus always uses two phases after an INSERT
+ * ... SELECT has copied rows into a distributed table, and copying no rows contacts no
+ * worker.  Before the tables are distributed, the INSERT's lock keeps
+ * sphook_distribute() waiting until this transaction has ended.
+ */
 void
 force_two_phase_commit(void)
 {
-	static Statement select = {"SELECT sphook.force_two_phase_commit()"};
+	static Statement refuse = {"SELECT sphook.check_coordinator()"};
+	static Statement copy_nothing = {
+		"INSERT INTO sphook.commit_anchor SELECT generate_series(1, 0)"};
 	static MemoryContextCallback at_transaction_end = {forget_transaction};
 
 	if (!citus_is_loaded() || two_phase_forced)
 		return;
-	run_as_owner(&select);
+	if (is_citus_worker())
+		run_as_owner(&refuse);
+	run_as_owner(&copy_nothing);
 	two_phase_forced = true;
 	MemoryContextRegisterResetCallback(TopTransactionContext, &at_transaction_end);
+}
+
+PG_FUNCTION_INFO_V1(sphook_force_two_phase_commit);
+
+Datum
+sphook_force_two_phase_commit(PG_FUNCTION_ARGS)
+{
+	force_two_phase_commit();
+	PG_RETURN_VOID();
 }
 
 bool
