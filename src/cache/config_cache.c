@@ -120,6 +120,8 @@ drop_entry(Entry *entry)
 	/* If keep_entry() ran out of memory, some of the links were never made. */
 	if (named && named->entry == entry)
 		hash_search(entry->cache->entries, entry->name, HASH_REMOVE, NULL);
+	if (entry->cache->last_found == entry)
+		entry->cache->last_found = NULL;
 	slist_foreach(iter, &entry->dependencies)
 	{
 		Dependency *dependency = slist_container(Dependency, in_entry, iter.cur);
@@ -356,22 +358,29 @@ load_entry(ConfigCache *cache, const char *name)
 	return entry;
 }
 
+/* Returns the live entry that has the name, or NULL.  Most lookups repeat the previous one. */
+static Entry *
+find_entry(ConfigCache *cache, const char *name)
+{
+	NamedEntry *named;
+
+	if (cache->last_found && strcmp(cache->last_found->name, name) == 0)
+		return cache->last_found;
+	named = hash_search(cache->entries, name, HASH_FIND, NULL);
+	return cache->last_found = named ? named->entry : NULL;
+}
+
 void *
 config_lookup(ConfigCache *cache, const char *name)
 {
-	NamedEntry *named;
 	Entry *entry;
 
 	if (name == NULL || strlen(name) > MAX_NAME_LENGTH)
 		return NULL;
 
 	prepare_for_lookup(cache);
-	named = hash_search(cache->entries, name, HASH_FIND, NULL);
-	if (named)
-	{
-		entry = named->entry;
+	if ((entry = find_entry(cache, name)) != NULL)
 		dlist_move_head(&live_entries, &entry->node);
-	}
 	else if ((entry = load_entry(cache, name)) == NULL)
 		return NULL;
 

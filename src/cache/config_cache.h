@@ -37,7 +37,9 @@ typedef struct ConfigCache
 	/* Set this if load can read the previous release's tables, before the extension is updated. */
 	bool any_version;
 
-	HTAB *entries; /* private to config_cache.c */
+	/* Private to config_cache.c. */
+	HTAB *entries;
+	struct Entry *last_found;
 } ConfigCache;
 
 extern void config_cache_init(void);

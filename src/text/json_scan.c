@@ -354,16 +354,22 @@ skip_value(JsonScan *scan)
 	}
 }
 
-/* Returns the paths whose next step is the current token, which is a member's name. */
-static PathSet
-paths_through_member(const JsonScan *scan, PathSet paths, int depth)
+/* A set of lengths, in which a length stands for all that are equal to it modulo 64. */
+#define length_bit(length) ((uint64) 1 << ((length) % 64))
+
+/*
+ * Returns the paths whose next step is the current token, which is a member's name.
+ * "lengths" has the lengths of those steps, which rules out most members at once.
+ */
+static inline PathSet
+paths_through_member(const JsonScan *scan, PathSet paths, int depth, uint64 lengths)
 {
 	const JsonLexContext *lex = scan->lex;
 	Slice raw = {lex->token_start + 1, lex->token_terminator - lex->token_start - 2};
 	Slice name = unescape(raw);
 	PathSet matching = 0;
 
-	for_each_path(i, paths)
+	for_each_path(i, lengths & length_bit(name.len) ? paths : 0)
 	{
 		if (slice_equal(name, scan->paths[i]->steps[depth].name))
 			matching |= path_bit(i);
@@ -373,10 +379,23 @@ paths_through_member(const JsonScan *scan, PathSet paths, int depth)
 	return matching;
 }
 
+/* scan_value(), with a short way for a scalar that no path leads to.  Most values are such. */
+static inline bool
+scan_child(JsonScan *scan, PathSet paths, int depth)
+{
+	return paths == 0 && at_scalar(scan) ? next_token(scan) : scan_value(scan, paths, depth);
+}
+
 /* Consumes an object, following the paths into its members. */
 static bool
 scan_members(JsonScan *scan, PathSet paths, int depth)
 {
+	uint64 lengths = 0;
+
+	for_each_path(i, paths)
+	{
+		lengths |= length_bit(scan->paths[i]->steps[depth].name.len);
+	}
 	if (!next_token(scan))
 		return false;
 	if (at_token(scan, JSON_TOKEN_OBJECT_END))
@@ -387,9 +406,9 @@ scan_members(JsonScan *scan, PathSet paths, int depth)
 
 		if (!at_token(scan, JSON_TOKEN_STRING))
 			return false;
-		matching = paths_through_member(scan, paths, depth);
+		matching = paths_through_member(scan, paths, depth, lengths);
 		if (!next_token(scan) || !accept_token(scan, JSON_TOKEN_COLON) ||
-			!scan_value(scan, matching, depth + 1))
+			!scan_child(scan, matching, depth + 1))
 			return false;
 		if (!at_token(scan, JSON_TOKEN_COMMA))
 			return accept_token(scan, JSON_TOKEN_OBJECT_END);
@@ -419,7 +438,7 @@ scan_elements(JsonScan *scan, PathSet paths, int depth, int *index)
 				matching |= path_bit(i);
 		}
 		++*index;
-		if (!scan_value(scan, matching, depth + 1))
+		if (!scan_child(scan, matching, depth + 1))
 			return false;
 		if (!at_token(scan, JSON_TOKEN_COMMA))
 			return accept_token(scan, JSON_TOKEN_ARRAY_END);

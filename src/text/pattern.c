@@ -57,7 +57,9 @@ pattern_matches(const char *pattern, const char *string)
 		}
 		else if (after_star)
 		{
-			star_end += pg_encoding_mblen_bounded(GetDatabaseEncoding(), star_end);
+			star_end += IS_HIGHBIT_SET(*star_end) ?
+							pg_encoding_mblen_bounded(GetDatabaseEncoding(), star_end) :
+							1;
 			pattern = after_star;
 			string = star_end;
 		}
