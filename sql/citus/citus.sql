@@ -17,13 +17,19 @@ BEGIN
                    WHERE logicalrelid = target AND (partmethod <> 'n' OR repmodel = 't' OR colocationid <> 0));
 END $$;
 
--- Raises an error on a Citus worker. A worker has the extension too, but its configuration and queues are
--- empty and never read.
+-- Raises an error unless this is the Citus coordinator. A worker has the extension too, but its configuration
+-- and queues are empty and never read. A server that knows no nodes may be such a worker. Or it may be a
+-- coordinator just after pg_upgrade, whose distributed tables pass for local ones until the metadata is back.
 CREATE FUNCTION sphook.check_coordinator() RETURNS void
 LANGUAGE plpgsql STABLE SET search_path = pg_catalog, pg_temp AS $$
 BEGIN
     PERFORM 'PRAGMA:disable:check';
-    IF NOT citus_is_coordinator() THEN
+    IF NOT EXISTS (SELECT FROM pg_dist_node) THEN
+        RAISE feature_not_supported USING
+            MESSAGE = 'sphook runs on the Citus coordinator, and this server knows no Citus nodes',
+            HINT = 'After pg_upgrade, run SELECT citus_finish_pg_upgrade(). On a new coordinator, run '
+                   'SELECT citus_set_coordinator_host(host, port). If this is a worker, connect to the coordinator.';
+    ELSIF NOT citus_is_coordinator() THEN
         RAISE feature_not_supported USING
             MESSAGE = 'sphook runs on the Citus coordinator, and this is a worker',
             HINT = 'Connect to the coordinator. A trigger on a distributed table fires on the workers, '

@@ -106,7 +106,8 @@ CREATE TABLE sphook.delivery_queue (
     confirms     boolean NOT NULL,          -- the message's
     event_id     text COLLATE "C" NOT NULL,
     last_error   text,
-    -- A lease gives each row of a page a second entry, which would split a fuller page.
+    -- Leasing a row adds a second entry for it, and so would split every page of a backlog's index.
+    -- The index starts at the size that it would have after those splits.
     PRIMARY KEY (event_id, endpoint_id) WITH (fillfactor = 45)
 ) WITH (autovacuum_vacuum_scale_factor = 0.02, autovacuum_vacuum_threshold = 1000);
 CREATE INDEX delivery_queue_due ON sphook.delivery_queue (endpoint_id, due_at)

@@ -68,18 +68,21 @@ forget_transaction(void *arg)
 void
 force_two_phase_commit(void)
 {
-	static Statement refuse = {"SELECT sphook.check_coordinator()"};
+	static Statement check = {"SELECT sphook.check_coordinator()"};
 	static Statement copy_nothing = {
 		"INSERT INTO sphook.commit_anchor SELECT generate_series(1, 0)"};
-	static MemoryContextCallback at_transaction_end = {forget_transaction};
+	static MemoryContextCallback at_end = {forget_transaction};
+	CitusRole role;
 
-	if (!citus_is_loaded() || two_phase_forced)
+	if (two_phase_forced || (role = citus_role()) == CITUS_ABSENT)
 		return;
-	if (is_citus_worker())
-		run_as_owner(&refuse);
+	if (role != CITUS_COORDINATOR)
+		run_as_owner(&check);
 	run_as_owner(&copy_nothing);
+
+	/* This memory goes when the lock does: at a subtransaction's abort, or else at the very end. */
 	two_phase_forced = true;
-	MemoryContextRegisterResetCallback(TopTransactionContext, &at_transaction_end);
+	MemoryContextRegisterResetCallback(CurTransactionContext, &at_end);
 }
 
 PG_FUNCTION_INFO_V1(sphook_force_two_phase_commit);

@@ -2,9 +2,9 @@
  * metadata.c
  *		Reading Citus's catalog without SQL.
  *
- * This relies only on the columns pg_dist_partition.logicalrelid and
- * pg_dist_local_group.groupid.  The index on logicalrelid is used if it has its
- * usual name.  Each catalog is locked only while it is read.
+ * This relies only on the column logicalrelid of pg_dist_partition, and on groupid of
+ * pg_dist_local_group and pg_dist_node.  The index on logicalrelid is used if it has
+ * its usual name.  Each catalog is locked only while it is read.
  */
 #include "postgres.h"
 
@@ -21,6 +21,7 @@
 #include "citus/metadata.h"
 
 #define COORDINATOR_GROUP 0
+#define NO_GROUP (-1)
 
 /* Returns one of Citus's catalogs or indexes, or InvalidOid in a database without Citus. */
 static Oid
@@ -52,24 +53,33 @@ is_citus_table(Oid table)
 	return found;
 }
 
-bool
-is_citus_worker(void)
+/* Reads "groupid" from the first row of a catalog.  Returns NO_GROUP if the catalog is empty. */
+static int32
+first_group(Oid catalog_id)
 {
-	Oid catalog_id = catalog_relation("pg_dist_local_group");
-	int32 group = COORDINATOR_GROUP;
-	Relation catalog;
-	SysScanDesc scan;
-	HeapTuple row;
+	Relation catalog = table_open(catalog_id, AccessShareLock);
+	SysScanDesc scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
+	HeapTuple row = systable_getnext(scan);
+	int32 group = NO_GROUP;
 	bool isnull;
 
-	if (!OidIsValid(catalog_id))
-		return false;
-	catalog = table_open(catalog_id, AccessShareLock);
-	scan = systable_beginscan(catalog, InvalidOid, false, NULL, 0, NULL);
-	if (HeapTupleIsValid(row = systable_getnext(scan)))
+	if (HeapTupleIsValid(row))
 		group = DatumGetInt32(heap_getattr(row, get_attnum(catalog_id, "groupid"),
 										   RelationGetDescr(catalog), &isnull));
 	systable_endscan(scan);
 	table_close(catalog, AccessShareLock);
-	return group != COORDINATOR_GROUP;
+	return group;
+}
+
+CitusRole
+citus_role(void)
+{
+	Oid local_group = catalog_relation("pg_dist_local_group");
+
+	if (!OidIsValid(local_group))
+		return CITUS_ABSENT;
+	if (first_group(local_group) != COORDINATOR_GROUP)
+		return CITUS_NOT_COORDINATOR;
+	return first_group(catalog_relation("pg_dist_node")) == NO_GROUP ? CITUS_WITHOUT_NODES :
+																	   CITUS_COORDINATOR;
 }

@@ -12,7 +12,14 @@
  */
 extern bool is_citus_table(Oid table);
 
-/* Whether this database is on a worker node of a Citus cluster. */
-extern bool is_citus_worker(void);
+typedef enum CitusRole
+{
+	CITUS_ABSENT, /* this database does not have the extension citus */
+	CITUS_COORDINATOR,
+	CITUS_WITHOUT_NODES,  /* none was added, or this is a worker that was given no metadata */
+	CITUS_NOT_COORDINATOR /* a worker, or a server whose metadata pg_upgrade has left empty */
+} CitusRole;
+
+extern CitusRole citus_role(void);
 
 #endif

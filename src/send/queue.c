@@ -15,7 +15,7 @@
  * a secret token that is handed to consumers, while a delivery's never leaves the
  * worker, and its time is needed to log an attempt whose result was lost.
  *
- * Every statement reaches rows through the index on (endpoint_id, due_at), so an
+ * Every search for rows goes through the index on (endpoint_id, due_at), so an
  * endpoint's cost does not depend on the backlog of any other.
  */
 #include "postgres.h"
@@ -130,7 +130,7 @@ queue_heads_after(int64 endpoint_id, int count)
 
 /*
  * Logs the attempt of a lease that expired with no result, since its request may have
- * been sent.  "next" is the Delivery that has just leased the same row.
+ * been sent.  "next" is the Delivery that is leasing the same row now.
  */
 static void
 log_lost_attempt(const Delivery *next, TimestampTz leased_at)

@@ -9,8 +9,8 @@
  *
  * Only the plain case is handled here.  On meeting anything else, such as a
  * concurrent change to the row or a value that breaks a constraint, a function
- * returns DIRECT_DECLINED with nothing changed.  SQL then repeats the operation,
- * and the server's own code decides what the isolation level calls for.
+ * leaves that row unchanged, and says so.  SQL then repeats the operation for the
+ * row, and the server's own code decides what the isolation level calls for.
  *
  * Locks: the table and the indexes used are locked as by the equivalent SQL,
  * until the transaction ends.

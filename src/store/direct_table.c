@@ -109,9 +109,9 @@ obstacle_to_writing(Relation rel)
 {
 	TupleDesc columns = RelationGetDescr(rel);
 
-	/* Nothing would process what a worker stored, and the SQL path raises an error to say so. */
-	if (is_citus_worker())
-		return "this is a Citus worker";
+	/* Nothing would ever read what was stored there, and the SQL path raises an error to say so. */
+	if (citus_role() == CITUS_NOT_COORDINATOR)
+		return "this is not the Citus coordinator";
 	if (rel->trigdesc || rel->rd_rules)
 		return "it has a trigger or a rule";
 	if (columns->constr && columns->constr->num_check > 0)

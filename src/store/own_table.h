@@ -30,7 +30,7 @@ typedef struct OwnTable
 
 	/*
 	 * The columns that rows are looked up by: the leading columns of an index,
-	 * in the index's order.  May be NULL if rows are only inserted.
+	 * in the index's order.  May be NULL if no operation that is used takes a key.
 	 */
 	const char *key;
 

@@ -39,3 +39,38 @@ test('rejected requests are kept on the coordinator, and readmitted to the shard
   assert.equal(await db.value('SELECT count(*)::int FROM sphook.rejected_requests'), 0);
   assert.equal(await db.value('SELECT sphook.prune_receipts(now(), 10)'), false);
 });
+
+// A database of its own, in which Citus has no nodes.
+async function standalone() {
+  const alone = await citus.coordinator.createDatabase(undefined, { extension: false });
+  await alone.psql("CREATE EXTENSION citus; CREATE EXTENSION sphook; SELECT sphook_add_source('one', 'secret')");
+  return alone;
+}
+const postTo = (client, body) => receive(client, 'one', signNative('secret', body), body);
+const NO_NODES = { code: '0A000', message: /knows no Citus nodes/, hint: /citus_finish_pg_upgrade.*citus_set_coordinator_host/ };
+
+test('a server without nodes receives, and emits once it is made the coordinator', async () => {
+  const alone = await standalone();
+  assert.equal((await postTo(alone, '{"id": "1"}')).outcome, 'accepted');
+  await assert.rejects(alone.query("SELECT sphook_emit('order.placed', '{}')"), NO_NODES);
+  await alone.query("SELECT citus_set_coordinator_host('127.0.0.1', $1)", [citus.coordinator.port]);
+  assert.match(await alone.value("SELECT sphook_emit('order.placed', '{}')"), /^evt_/);
+});
+
+test('nothing is stored while the metadata is empty, as pg_upgrade leaves it', async () => {
+  const alone = await standalone();
+  await alone.psql('DELETE FROM pg_dist_local_group');
+  const client = await alone.client();
+  await assert.rejects(postTo(client, '{"id": "1"}'), NO_NODES);
+  await assert.rejects(client.query("SELECT sphook_emit('order.placed', '{}')"), NO_NODES);
+});
+
+test('a write after a rolled-back one still keeps sphook_distribute waiting', async () => {
+  const alone = await standalone();
+  await alone.query("SELECT citus_set_coordinator_host('127.0.0.1', $1)", [citus.coordinator.port]);
+  const client = await alone.client();
+  const emit = "SELECT sphook_emit('order.placed', '{}')";
+  await client.query(`BEGIN; SAVEPOINT first; ${emit}; ROLLBACK TO first; ${emit}`);
+  await assert.rejects(alone.psql('BEGIN; LOCK sphook.commit_anchor NOWAIT'), /could not obtain lock/);
+  await client.query('ROLLBACK');
+});
