@@ -118,7 +118,7 @@ function startPgbench({ name, side }, events) {
   child.kill('SIGSTOP');
   const exit = once(child, 'exit');
   return {
-    hasEnded: () => child.exitCode !== null,
+    hasEnded: () => child.exitCode !== null || child.signalCode !== null,
     async takeTurn() {
       child.kill('SIGCONT');
       await Promise.race([exit, sleep(PGBENCH_TURN_MS)]);
