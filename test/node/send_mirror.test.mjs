@@ -31,7 +31,8 @@ const table = (db) => db.rows('SELECT id, state FROM payments ORDER BY id');
 function faultyNetwork(receiver, struck) {
   const faults = {
     error: (request, response) => response.writeHead(500).end(),
-    reset: (request) => request.socket.resetAndDestroy(),
+    // The sender may have hung up already. Resetting a socket that is shutting down keeps Node.js from ever exiting.
+    reset: ({ socket }) => (socket.writable ? socket.resetAndDestroy() : socket.destroy()),
     timeout: () => {},
   };
   return http.createServer((request, response) => {
