@@ -25,7 +25,6 @@
 #include "catalog/pg_type.h"
 #include "commands/trigger.h"
 #include "storage/proc.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
@@ -36,7 +35,7 @@
 #include "citus/citus.h"
 #include "citus/job_counts.h"
 #include "citus/metadata.h"
-#include "exec/query.h"
+#include "exec/column_arrays.h"
 
 /* Each row searches the array of ids, so the arrays are kept short. */
 #define MAX_EVENTS_PER_UPDATE 256
@@ -62,9 +61,9 @@ compare_events(const ListCell *left, const ListCell *right)
 	return by_source != 0 ? by_source : strcmp(a->event_id, b->event_id);
 }
 
-/* Adds each change to the count of the event whose id has the same position. */
+/* Takes rows of an event's id and a change, and adds each change to that event's count. */
 static void
-update_events(const char *source, ArrayBuildState *event_ids, ArrayBuildState *changes)
+update_events(const char *source, const ColumnArrays *rows)
 {
 #define NEW_COUNT                                                                                  \
 	"open_jobs + ($3::int[])[array_position($1::text[], event_id COLLATE \"default\")]"
@@ -74,19 +73,16 @@ update_events(const char *source, ArrayBuildState *event_ids, ArrayBuildState *c
 							   " processed_at = CASE WHEN " NEW_COUNT " <= 0 THEN $4 END"
 							   " WHERE event_id = ANY ($1) AND source IS NOT DISTINCT FROM $2"};
 
-	query_run(&update,
-			  ARGS(arg_datum(TEXTARRAYOID, makeArrayResult(event_ids, CurrentMemoryContext)),
-				   arg_text(source),
-				   arg_datum(INT4ARRAYOID, makeArrayResult(changes, CurrentMemoryContext)),
-				   arg_time(GetCurrentTimestamp())));
+	query_run(&update, ARGS(columns_array(rows, 0), arg_text(source), columns_array(rows, 1),
+							arg_time(GetCurrentTimestamp())));
 }
 
 /* Writes changes that are sorted by event, with one statement for each run of a source's events. */
 static void
 write_changes(const List *sorted)
 {
-	ArrayBuildState *event_ids = NULL;
-	ArrayBuildState *changes = NULL;
+	ColumnArrays rows = {0};
+	int nrows = 0;
 	int sum = 0;
 	ListCell *cell;
 
@@ -98,17 +94,16 @@ write_changes(const List *sorted)
 		sum += item->change;
 		if (next && compare_events(cell, next) == 0)
 			continue;
-		event_ids = accumArrayResult(event_ids, CStringGetTextDatum(item->event_id), false, TEXTOID,
-									 CurrentMemoryContext);
-		changes =
-			accumArrayResult(changes, Int32GetDatum(sum), false, INT4OID, CurrentMemoryContext);
+		columns_add_row(&rows, ARGS(arg_text(item->event_id), arg_int32(sum)));
+		nrows++;
 		sum = 0;
 
-		if (next == NULL || event_ids->nelems == MAX_EVENTS_PER_UPDATE ||
+		if (next == NULL || nrows == MAX_EVENTS_PER_UPDATE ||
 			strcmp(item->source, ((CountChange *) lfirst(next))->source) != 0)
 		{
-			update_events(item->source, event_ids, changes);
-			event_ids = changes = NULL;
+			update_events(item->source, &rows);
+			rows = (ColumnArrays){0};
+			nrows = 0;
 		}
 	}
 }
