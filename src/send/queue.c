@@ -6,8 +6,8 @@
  * of the lease, so that the row comes due again by itself if the worker dies.
  * The result settles the row only if leased_at is unchanged; see record.c.
  *
- * Moving due_at means that the update is not HOT, and its index entries cost a tenth
- * of the worker's time.  A HOT lease would need pages that are under half full, which
+ * Moving due_at means that the update is not HOT, and so adds an entry to two
+ * indexes.  A HOT lease would need pages that are under half full, which
  * doubles the size of a backlog, and each search would have to step over the rows of
  * the requests in flight.
  *
