@@ -16,13 +16,18 @@
 #include "store/event_store.h"
 #include "store/own_table.h"
 
-/* An insert would copy a body whole and then compress it.  Past this size, that copy matters. */
-#define COMPRESS_EARLY_BYTES (64 * 1024)
-
+/*
+ * The server compresses only a row of over 2 kB, and copies the body whole first.  LZ4
+ * takes no longer than writing the bytes that it saves, so all but the smallest bodies
+ * are compressed before the insert.  The server's other method is many times slower,
+ * and is applied early only where the copy matters.
+ */
 #ifdef USE_LZ4
 #define BODY_COMPRESSION TOAST_LZ4_COMPRESSION
+#define COMPRESS_EARLY_BYTES 256
 #else
 #define BODY_COMPRESSION InvalidCompressionMethod
+#define COMPRESS_EARLY_BYTES (64 * 1024)
 #endif
 
 #define EVENT_KEY "event_id, source"

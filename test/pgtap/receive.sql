@@ -1,5 +1,5 @@
 BEGIN;
-SELECT plan(80);
+SELECT plan(83);
 \i test/support/payments.sql
 CREATE TABLE payments (id text PRIMARY KEY, state sphook.payment_state NOT NULL DEFAULT 'created');
 DO $$ BEGIN PERFORM sphook_guard('payments'), sphook_track('payments', 'gateway', 'payments'); END $$;
@@ -102,6 +102,23 @@ SELECT is(outcome, 'accepted', 'a rollback frees the id') FROM pg_temp.post(pg_t
 CREATE TEMP TABLE big AS SELECT pg_temp.body('big', 'p', 'seen', jsonb_build_object('pad', repeat('x', 1000000))) body;
 SELECT is(outcome, 'accepted', 'a toasted argument') FROM big, sphook_receive('gateway', sphook_sign_request('gateway', body), body);
 SELECT ok(e.body = big.body, 'is stored whole') FROM sphook.events e, big WHERE event_id = 'big';
+
+-- Bodies on both sides of each size at which storing them changes, with padding that does and does not compress.
+CREATE TEMP TABLE sized AS
+    SELECT id, size, kind, convert_to(start || left(pad, size - length(start) - 2) || '"}', 'UTF8') body
+    FROM unnest('{100, 252, 253, 1000, 1900, 2100, 9000, 65532, 65533}'::int[]) size,
+         (VALUES ('repeated', repeat('x', 70000)),
+                 ('hashes', (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2200) n))) pads (kind, pad),
+         concat(kind, size) id, format('{"id": "%s", "pad": "', id) start;
+DO $$ BEGIN PERFORM sphook_receive('other', sphook_sign_request('other', body), body) FROM sized; END $$;
+SELECT set_eq($$SELECT id FROM sized s JOIN sphook.events e ON (e.event_id, e.body) = (s.id, s.body)$$,
+              'SELECT id FROM sized', 'a body of any size is read back as it was sent');
+SELECT set_eq($$SELECT id FROM sized, sphook_replay('other', id) WHERE outcome = 'accepted'$$,
+              'SELECT id FROM sized', 'and verifies again');
+SELECT is((SELECT min(size) FROM sized JOIN sphook.event_store e ON event_id = id
+           WHERE kind = 'repeated' AND pg_column_size(e.body) < size),
+          CASE WHEN 'lz4' = ANY (enumvals) THEN 253 ELSE 2100 END, 'with LZ4, a small body is compressed too')
+FROM pg_settings WHERE name = 'default_toast_compression';
 
 -- The three steps taken by hand
 INSERT INTO payments VALUES ('manual');
