@@ -106,7 +106,7 @@ SELECT ok(e.body = big.body, 'is stored whole') FROM sphook.events e, big WHERE 
 -- Bodies on both sides of each size at which storing them changes, with padding that does and does not compress.
 CREATE TEMP TABLE sized AS
     SELECT id, size, kind, convert_to(start || left(pad, size - length(start) - 2) || '"}', 'UTF8') body
-    FROM unnest('{100, 252, 253, 1000, 1900, 2100, 9000, 65532, 65533}'::int[]) size,
+    FROM unnest('{100, 252, 253, 1000, 1500, 2100, 9000, 65532, 65533}'::int[]) size,
          (VALUES ('repeated', repeat('x', 70000)),
                  ('hashes', (SELECT string_agg(md5(n::text), '') FROM generate_series(1, 2200) n))) pads (kind, pad),
          concat(kind, size) id, format('{"id": "%s", "pad": "', id) start;
