@@ -192,11 +192,15 @@ scan_begin(Access *access, const Arg *key, Snapshot snapshot)
 	return table_slot_create(access->rel, &access->slots);
 }
 
+/*
+ * Entries with equal keys are in the order of their TIDs, and a row's newest version is usually
+ * the last.  So a backward scan finds it without reading the dead ones.
+ */
 static bool
 scan_next(Access *access, TupleTableSlot *slot)
 {
 	CHECK_FOR_INTERRUPTS();
-	return index_getnext_slot(access->scan, ForwardScanDirection, slot);
+	return index_getnext_slot(access->scan, BackwardScanDirection, slot);
 }
 
 /* Opens the indexes as ExecOpenIndices() would, but with the IndexInfos that were kept. */

@@ -346,7 +346,11 @@ skip_value(JsonScan *scan)
 					return false;
 			if (depth == 0)
 				return true;
-			if (!accept_token(scan, JSON_TOKEN_COMMA))
+			if (!at_token(scan, JSON_TOKEN_COMMA))
+				return false;
+			if (in_object(scan, depth))
+				json_skip_plain_members(scan->lex, 0);
+			if (!next_token(scan))
 				return false;
 		}
 		if (in_object(scan, depth) &&
@@ -354,9 +358,6 @@ skip_value(JsonScan *scan)
 			return false;
 	}
 }
-
-/* A set of lengths, in which a length stands for all that are equal to it modulo 64. */
-#define length_bit(length) ((uint64) 1 << ((length) % 64))
 
 /*
  * Returns the paths whose next step is the current token, which is a member's name.
@@ -413,6 +414,7 @@ scan_members(JsonScan *scan, PathSet paths, int depth)
 			return false;
 		if (!at_token(scan, JSON_TOKEN_COMMA))
 			return accept_token(scan, JSON_TOKEN_OBJECT_END);
+		json_skip_plain_members(scan->lex, lengths);
 		if (!next_token(scan))
 			return false;
 	}

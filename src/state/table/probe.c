@@ -31,6 +31,7 @@
 #include "utils/typcache.h"
 
 #include "citus/metadata.h"
+#include "compat.h"
 #include "exec/catalog.h"
 #include "state/machine/guard.h"
 #include "state/table/probe.h"
@@ -117,7 +118,7 @@ choose_index(Layout *layout, Relation index)
 	Oid type = index->rd_opcintype[0];
 	Oid equality = get_opfamily_member(index->rd_opfamily[0], type, type, BTEqualStrategyNumber);
 
-	ScanKeyEntryInitialize(&layout->probe->key, 0, key->number, BTEqualStrategyNumber, InvalidOid,
+	ScanKeyEntryInitialize(&layout->probe->key, 0, 1, BTEqualStrategyNumber, InvalidOid,
 						   key->collation, get_opcode(equality), (Datum) 0);
 	layout->probe->index = RelationGetRelid(index);
 	layout->probe->is_unique = index->rd_index->indisunique && index->rd_index->indimmediate &&
@@ -219,39 +220,47 @@ lock_tuple(Relation table, ItemPointerData tid, Snapshot snapshot)
 	return result == TM_Ok;
 }
 
-/* Does the work of probe_row(), with the active snapshot. */
+/*
+ * Does the work of probe_row(), with the active snapshot.  The scan runs backward, since the entry
+ * of a row's newest version is usually the last of those that have its key.
+ */
 static ProbeResult
 scan_index(Layout *layout, Relation table, Arg key, bool lock, Arg *values, RowVersion *version)
 {
 	Snapshot snapshot = GetActiveSnapshot();
 	ScanKeyData scan_key = layout->probe->key;
 	ProbeResult result = PROBE_NOT_FOUND;
-	SysScanDesc scan;
-	HeapTuple tuple;
+	Relation index = index_open(layout->probe->index, NoLock);
+	IndexScanDesc scan = begin_index_scan(table, index, snapshot, 1);
+	TupleTableSlot *slot = table_slot_create(table, NULL);
 
-	Assert(OidIsValid(layout->probe->index) && !key.isnull);
+	Assert(!key.isnull);
 	scan_key.sk_argument = key.value;
-	scan = systable_beginscan(table, layout->probe->index, true, snapshot, 1, &scan_key);
-	if (HeapTupleIsValid(tuple = systable_getnext(scan)))
+	index_rescan(scan, &scan_key, 1, NULL, 0);
+	if (index_getnext_slot(scan, BackwardScanDirection, slot))
 	{
+		HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
+
 		for (int i = 0; i < layout->ncolumns; i++)
 		{
 			const Column *column = &layout->columns[i];
 			bool isnull = true;
 			Datum value = column->number == InvalidAttrNumber ?
 							  (Datum) 0 :
-							  heap_getattr(tuple, column->number, RelationGetDescr(table), &isnull);
+							  slot_getattr(slot, column->number, &isnull);
 
 			values[i] = column_copy(column, value, isnull);
 		}
 		*version = (RowVersion){tuple->t_self, HeapTupleHeaderGetRawXmin(tuple->t_data)};
 
 		/* If several rows have the key, the SQL path raises the error. */
-		result = !layout->probe->is_unique && HeapTupleIsValid(systable_getnext(scan)) ?
+		result = !layout->probe->is_unique && index_getnext_slot(scan, BackwardScanDirection, slot) ?
 					 PROBE_DECLINED :
 					 PROBE_FOUND;
 	}
-	systable_endscan(scan);
+	ExecDropSingleTupleTableSlot(slot);
+	index_endscan(scan);
+	index_close(index, NoLock);
 
 	return result == PROBE_FOUND && lock && !lock_tuple(table, version->tid, snapshot) ?
 			   PROBE_DECLINED :
