@@ -10,6 +10,10 @@
  * guard_lifted() lets one of sphook's own statements pass.  That is recorded in
  * this backend only, together with the trigger depth, so that the statement's
  * other triggers gain nothing from it.
+ *
+ * The server locks a row before it fires any BEFORE trigger.  That takes a WAL record, and two
+ * MultiXacts if an earlier subtransaction has updated the row.  So where sphook knows both states
+ * beforehand, guards_asked_first() asks the guards then, and the UPDATE need not fire them.
  */
 #include "postgres.h"
 
@@ -17,6 +21,7 @@
 #include "catalog/namespace.h"
 #include "catalog/pg_trigger.h"
 #include "commands/trigger.h"
+#include "executor/executor.h"
 #include "executor/spi.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
@@ -33,6 +38,11 @@
 
 /* For each GuardLift, the trigger depth at which those guards let everything pass. */
 static int lifted_at[] = {NOT_LIFTED, NOT_LIFTED};
+
+/* The change that the next statement will make, or NULL. */
+static const StateChange *coming_change = NULL;
+
+static ExecutorStart_hook_type next_executor_start = NULL;
 
 static int
 trigger_depth(void)
@@ -72,6 +82,13 @@ is_guard(const Trigger *trigger)
 		   strcmp(get_func_name(trigger->tgfoid), "guard_state") == 0;
 }
 
+static bool
+fires_before_update(const Trigger *trigger)
+{
+	return TRIGGER_TYPE_MATCHES(trigger->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
+								TRIGGER_TYPE_UPDATE);
+}
+
 bool
 triggers_can_alter_update(Relation table)
 {
@@ -82,9 +99,7 @@ triggers_can_alter_update(Relation table)
 	{
 		const Trigger *trigger = &triggers->triggers[i];
 
-		if (TRIGGER_TYPE_MATCHES(trigger->tgtype, TRIGGER_TYPE_ROW, TRIGGER_TYPE_BEFORE,
-								 TRIGGER_TYPE_UPDATE) &&
-			(!is_guard(trigger) || keeps_old_state(trigger)))
+		if (fires_before_update(trigger) && (!is_guard(trigger) || keeps_old_state(trigger)))
 			return true;
 	}
 	return false;
@@ -140,9 +155,10 @@ check_insert(Relation table, int column, const StateWords *words, const char *st
 }
 
 static bool
-is_lifted(GuardLift lift)
+is_lifted(const Trigger *guard, int depth)
 {
-	return lifted_at[lift] != NOT_LIFTED && lifted_at[lift] == trigger_depth();
+	return lifted_at[LIFT_ALL_GUARDS] == depth ||
+		   (guard->tgnargs == SYNC_GUARD_ARGUMENTS && lifted_at[LIFT_SYNC_GUARDS] == depth);
 }
 
 /* Returns the state_map of a sync's guard, or NULL for a plain guard. */
@@ -152,6 +168,83 @@ state_map_of(const Trigger *trigger)
 	if (trigger->tgnargs < SYNC_GUARD_ARGUMENTS)
 		return NULL;
 	return DatumGetJsonbP(DirectFunctionCall1(jsonb_in, CStringGetDatum(trigger->tgargs[3])));
+}
+
+static const char *
+machine_name_of(const Trigger *guard)
+{
+	return guard->tgargs[1][0] ? guard->tgargs[1] : NULL;
+}
+
+static bool
+is_forward(const StateWords *words, const char *from, const char *to)
+{
+	return machine_reaches(words->machine, state_of_word(words, from), state_of_word(words, to));
+}
+
+/* Whether the guard would let the change pass.  If it would raise any error, it is left to do so. */
+static bool
+would_pass(const Trigger *guard, const StateChange *change)
+{
+	StateWords words;
+
+	if (strcmp(guard->tgargs[0], change->column) != 0)
+		return false;
+	if (strings_equal(change->from, change->to) || is_lifted(guard, trigger_depth() + 1))
+		return true;
+	words = (StateWords){machine_find_for_column(machine_name_of(guard), change->base_type),
+						 state_map_of(guard)};
+	return words.machine && is_forward(&words, change->from, change->to);
+}
+
+/* An ExecutorStart_hook.  The TriggerDesc that it changes is the statement's own copy. */
+static void
+start_without_guards(QueryDesc *query, int flags)
+{
+	const StateChange *change = coming_change;
+	ResultRelInfo *result;
+
+	coming_change = NULL;
+	(next_executor_start ? next_executor_start : standard_ExecutorStart)(query, flags);
+	if (change == NULL || query->operation != CMD_UPDATE ||
+		list_length(query->estate->es_opened_result_relations) != 1)
+		return;
+	result = linitial(query->estate->es_opened_result_relations);
+	if (RelationGetRelid(result->ri_RelationDesc) != change->relid || result->ri_TrigDesc == NULL)
+		return;
+	for (int i = 0; i < result->ri_TrigDesc->numtriggers; i++)
+	{
+		const Trigger *trigger = &result->ri_TrigDesc->triggers[i];
+
+		if (fires_before_update(trigger) &&
+			(trigger->tgnargs < PLAIN_GUARD_ARGUMENTS || !would_pass(trigger, change)))
+			return;
+	}
+	result->ri_TrigDesc->trig_update_before_row = false;
+}
+
+void
+guards_asked_first(const StateChange *change, void (*statement)(void *arg), void *arg)
+{
+	static bool is_installed = false;
+
+	/* The hook is installed at first use, so that other sessions do not pay for it. */
+	if (!is_installed)
+	{
+		next_executor_start = ExecutorStart_hook;
+		ExecutorStart_hook = start_without_guards;
+		is_installed = true;
+	}
+	coming_change = change;
+	PG_TRY();
+	{
+		statement(arg);
+	}
+	PG_FINALLY();
+	{
+		coming_change = NULL;
+	}
+	PG_END_TRY();
 }
 
 PG_FUNCTION_INFO_V1(sphook_guard_state);
@@ -197,14 +290,13 @@ sphook_guard_state(PG_FUNCTION_ARGS)
 	}
 
 	to = SPI_getvalue(trigger->tg_newtuple, row_type, column);
-	if (strings_equal(from, to) || is_lifted(LIFT_ALL_GUARDS) ||
-		(trigger->tg_trigger->tgnargs == SYNC_GUARD_ARGUMENTS && is_lifted(LIFT_SYNC_GUARDS)))
+	if (strings_equal(from, to) || is_lifted(trigger->tg_trigger, trigger_depth()))
 		return PointerGetDatum(trigger->tg_newtuple);
 
 	words.map = state_map_of(trigger->tg_trigger);
-	words.machine =
-		machine_of_column(args[1][0] ? args[1] : NULL, args[0], SPI_gettypeid(row_type, column));
-	if (machine_reaches(words.machine, state_of_word(&words, from), state_of_word(&words, to)))
+	words.machine = machine_of_column(machine_name_of(trigger->tg_trigger), args[0],
+									  SPI_gettypeid(row_type, column));
+	if (is_forward(&words, from, to))
 		return PointerGetDatum(trigger->tg_newtuple);
 
 	if (!keeps_old_state(trigger->tg_trigger))

@@ -19,6 +19,22 @@ typedef enum GuardLift
  */
 extern void guard_lifted(GuardLift lift, void (*statement)(void *arg), void *arg);
 
+/* What an UPDATE will do to one row's state column. */
+typedef struct StateChange
+{
+	Oid relid;
+	const char *column;
+	Oid base_type;
+	const char *from;
+	const char *to;
+} StateChange;
+
+/*
+ * Runs an UPDATE that makes this change or none, on a table for which triggers_can_alter_update()
+ * is false.  If the table's guards would all let the change pass, they are not fired.
+ */
+extern void guards_asked_first(const StateChange *change, void (*statement)(void *arg), void *arg);
+
 /*
  * Whether the table has a trigger that could make an UPDATE store other values than
  * it sets.  That is any BEFORE trigger, except a guard that raises an error.

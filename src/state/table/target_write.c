@@ -47,6 +47,7 @@ typedef struct Write
 	Arg args[FIRST_COPIED_COLUMN + MAX_COPIED_COLUMNS + 1];
 	int nargs;
 	uint64 rows;
+	StateChange change; /* its column is NULL unless the guards can be asked first */
 } Write;
 
 /* Sets up a write whose arguments are the key, and then the columns' values in layout order. */
@@ -55,16 +56,19 @@ prepare_write(Write *write, const Target *target, StatementKind kind, ColumnSet 
 			  const char *word, const Arg *values)
 {
 	Layout *layout = target->layout;
+	const Column *state = &layout->columns[STATE_COLUMN];
+	bool sets_state = (columns & column_bit(STATE_COLUMN)) != 0;
+	bool is_certain = kind == STATEMENT_UPDATE_VERSION && probe_trusts_update(layout);
 
 	Assert((columns & column_bit(KEY_COLUMN)) == 0);
 	write->layout = layout;
 	write->statement = (TargetStatement){kind, columns};
-	write->statement.returns_state =
-		(columns & column_bit(STATE_COLUMN)) != 0 &&
-		!(kind == STATEMENT_UPDATE_VERSION && probe_trusts_update(layout));
+	write->statement.returns_state = sets_state && !is_certain;
+	write->change = (StateChange){layout->relid, is_certain ? target->track->state_column : NULL,
+								  state->base_type, target->word, sets_state ? word : target->word};
 	write->nargs = 0;
 	write->args[write->nargs++] = target->key_value;
-	if (columns & column_bit(STATE_COLUMN))
+	if (sets_state)
 		write->args[write->nargs++] = column_parse(&layout->columns[STATE_COLUMN], word);
 	for (int i = FIRST_COPIED_COLUMN; i < FIRST_COPIED_COLUMN + layout->ncopied; i++)
 		if (columns & column_bit(i))
@@ -79,6 +83,17 @@ run_write(void *arg)
 	write->rows = run_on_target(write->layout, write->statement, write->args, write->nargs);
 }
 
+static void
+run_update(void *arg)
+{
+	Write *write = arg;
+
+	if (write->change.column)
+		guards_asked_first(&write->change, run_write, write);
+	else
+		run_write(write);
+}
+
 /* Runs an update, and returns false if it found no row.  The target then shows the new values. */
 static bool
 update_row(Target *target, Write *write, const char *word)
@@ -88,9 +103,9 @@ update_row(Target *target, Write *write, const char *word)
 
 	/* States may share a word, so a sync's guard could mistake this move for a backward one. */
 	if (target->layout->has_sync)
-		guard_lifted(LIFT_SYNC_GUARDS, run_write, write);
+		guard_lifted(LIFT_SYNC_GUARDS, run_update, write);
 	else
-		run_write(write);
+		run_update(write);
 	if (!target_is_one_row(target, write->rows))
 		return false;
 
