@@ -10,9 +10,8 @@ CREATE TABLE sphook.record_store (
     state      text,
     event_id   text COLLATE "C",            -- the event that gives the state; NULL if id is an alias of another record
     content    jsonb NOT NULL,
-    PRIMARY KEY (id, source, object)
+    PRIMARY KEY (source, object, id)
 ) WITH (fillfactor = 70);
-CREATE INDEX record_store_object ON sphook.record_store (source, object, id);
 SELECT pg_catalog.pg_extension_config_dump('sphook.record_store', '');
 
 -- The parts that a record has no room for, such as all but the latest few of a payment's refunds.

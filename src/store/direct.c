@@ -36,6 +36,7 @@
 #include "exec/extension.h"
 #include "store/direct.h"
 #include "store/direct_table.h"
+#include "store/row_lookup.h"
 
 /* One operation.  Its memory context is current until access_end(). */
 typedef struct Access
@@ -165,9 +166,50 @@ types_match(const Access *access, const AttrNumber *columns, const Arg *values, 
 	return true;
 }
 
-/* Starts a scan for the rows that have the key.  Returns the slot to read them into. */
+/* Picks the key's values out of a row. */
+static void
+key_of_row(const DirectTable *direct, const Arg *row, Arg *key)
+{
+	for (int k = 0; k < direct->nkeys; k++)
+	{
+		int i = 0;
+
+		while (direct->columns[i] != direct->key_columns[k])
+			if (++i == direct->ncolumns)
+				elog(ERROR, "the columns to update do not include the key");
+		key[k] = row[i];
+	}
+}
+
+static ColumnValues
+as_key(const Access *access, const Arg *key)
+{
+	return (ColumnValues){access->direct->key_columns, key, access->direct->nkeys};
+}
+
+/* Notes where a row is whose index entries have just been made, if its table has hints. */
+static void
+note_new_entry(const Access *access, const TupleTableSlot *slot, const Arg *row)
+{
+	Arg key[INDEX_MAX_KEYS];
+
+	if (!access->table->is_fetched_first)
+		return;
+	key_of_row(access->direct, row, key);
+	row_hint_set(row_hint_of(access->rel, as_key(access, key)), slot->tts_tid);
+}
+
+/* Takes the snapshot to read with, and returns the slot to read into. */
 static TupleTableSlot *
-scan_begin(Access *access, const Arg *key, Snapshot snapshot)
+reads_begin(Access *access, Snapshot snapshot)
+{
+	access->snapshot = RegisterSnapshot(snapshot);
+	return table_slot_create(access->rel, &access->slots);
+}
+
+/* Starts a scan for the rows that have the key. */
+static void
+scan_begin(Access *access, const Arg *key)
 {
 	DirectTable *direct = access->direct;
 	ScanKeyData scan_keys[INDEX_MAX_KEYS];
@@ -182,25 +224,12 @@ scan_begin(Access *access, const Arg *key, Snapshot snapshot)
 		if (key[i].isnull)
 			scan_keys[i].sk_flags |= SK_ISNULL;
 	}
-	access->snapshot = RegisterSnapshot(snapshot);
 	access->scan =
 		begin_index_scan(access->rel,
 						 index_open(direct->key_index,
 									direct_lock_needed(direct, LOCKED_KEY_INDEX, AccessShareLock)),
 						 access->snapshot, direct->nkeys);
 	index_rescan(access->scan, scan_keys, direct->nkeys, NULL, 0);
-	return table_slot_create(access->rel, &access->slots);
-}
-
-/*
- * Entries with equal keys are in the order of their TIDs, and a row's newest version is usually
- * the last.  So a backward scan finds it without reading the dead ones.
- */
-static bool
-scan_next(Access *access, TupleTableSlot *slot)
-{
-	CHECK_FOR_INTERRUPTS();
-	return index_getnext_slot(access->scan, BackwardScanDirection, slot);
 }
 
 /* Opens the indexes as ExecOpenIndices() would, but with the IndexInfos that were kept. */
@@ -259,7 +288,7 @@ command_for_writing(Access *access)
 
 /* ON CONFLICT DO NOTHING, by speculative insertion as in ExecInsert(). */
 static DirectResult
-insert_if_new(Access *access, TupleTableSlot *slot)
+insert_if_new(Access *access, TupleTableSlot *slot, const Arg *row)
 {
 	ItemPointerData existing;
 	TransactionId xid;
@@ -277,6 +306,7 @@ insert_if_new(Access *access, TupleTableSlot *slot)
 	(void) insert_index_tuples(access->result, slot, estate, false, true, &lost_race);
 	table_tuple_complete_speculative(access->rel, slot, token, !lost_race);
 	SpeculativeInsertionLockRelease(xid);
+	note_new_entry(access, slot, row);
 	return lost_race ? DIRECT_DECLINED : DIRECT_DONE;
 }
 
@@ -303,7 +333,7 @@ insert_row(Access *access, TupleTableSlot *slot, const Arg *row, int ncolumns, b
 
 	open_indexes(access);
 	if (only_if_new)
-		return insert_if_new(access, slot);
+		return insert_if_new(access, slot, row);
 	table_tuple_insert(access->rel, slot, command_for_writing(access), 0, NULL);
 	(void) insert_index_tuples(access->result, slot, estate, false, false, NULL);
 	return DIRECT_DONE;
@@ -373,54 +403,56 @@ append_row(Access *access, List *rows, TupleTableSlot *slot)
 	return rows;
 }
 
-static DirectResult
-fetch_rows(OwnTable *table, const Arg *key, int nkeys, bool only_first, List **rows,
-		   ItemPointer tid)
+/* Opens the table for a command that takes a key.  Returns false if SQL must be used. */
+static bool
+access_by_key(Access *access, OwnTable *table, CmdType command, const Arg *key, int nkeys)
 {
-	TupleTableSlot *slot;
-	Access access;
-
-	if (!access_begin(&access, table, CMD_SELECT))
-		return DIRECT_DECLINED;
-	Assert(nkeys == access.direct->nkeys);
-	if (!types_match(&access, access.direct->key_columns, key, nkeys))
-		return access_end(&access, DIRECT_DECLINED);
-
-	*rows = NIL;
-	slot = scan_begin(&access, key, GetLatestSnapshot());
-	while (!(only_first && *rows) && scan_next(&access, slot))
-	{
-		*rows = append_row(&access, *rows, slot);
-		*tid = slot->tts_tid;
-	}
-	return access_end(&access, DIRECT_DONE);
+	if (!access_begin(access, table, command))
+		return false;
+	Assert(nkeys == access->direct->nkeys);
+	if (types_match(access, access->direct->key_columns, key, nkeys))
+		return true;
+	(void) access_end(access, DIRECT_DECLINED);
+	return false;
 }
 
 DirectResult
 direct_fetch(OwnTable *table, const Arg *key, int nkeys, bool only_first, List **rows)
 {
-	return fetch_rows(table, key, nkeys, only_first, rows, &(ItemPointerData){0});
+	TupleTableSlot *slot;
+	Access access;
+
+	if (!access_by_key(&access, table, CMD_SELECT, key, nkeys))
+		return DIRECT_DECLINED;
+	*rows = NIL;
+	slot = reads_begin(&access, GetLatestSnapshot());
+	scan_begin(&access, key);
+	while (!(only_first && *rows) && fetch_by_index(NO_HINT, access.scan, slot))
+		*rows = append_row(&access, *rows, slot);
+	return access_end(&access, DIRECT_DONE);
 }
 
 DirectResult
 direct_fetch_version(OwnTable *table, const Arg *key, int nkeys, List **rows, ItemPointer tid)
 {
-	return fetch_rows(table, key, nkeys, true, rows, tid);
-}
+	TupleTableSlot *slot;
+	Access access;
+	RowHint hint;
 
-/* Picks the key's values out of a row. */
-static void
-key_of_row(const DirectTable *direct, const Arg *row, Arg *key)
-{
-	for (int k = 0; k < direct->nkeys; k++)
+	if (!access_by_key(&access, table, CMD_SELECT, key, nkeys))
+		return DIRECT_DECLINED;
+	*rows = NIL;
+	slot = reads_begin(&access, GetLatestSnapshot());
+	hint = row_hint_of(access.rel, as_key(&access, key));
+	if (!fetch_by_hint(hint, access.rel, as_key(&access, key), access.snapshot, slot))
 	{
-		int i = 0;
-
-		while (direct->columns[i] != direct->key_columns[k])
-			if (++i == direct->ncolumns)
-				elog(ERROR, "the columns to update do not include the key");
-		key[k] = row[i];
+		scan_begin(&access, key);
+		if (!fetch_by_index(hint, access.scan, slot))
+			return access_end(&access, DIRECT_DONE);
 	}
+	*rows = append_row(&access, NIL, slot);
+	*tid = slot->tts_tid;
+	return access_end(&access, DIRECT_DONE);
 }
 
 /* Replaces the old version with one that has the row's values.  "slot" must be empty. */
@@ -452,6 +484,7 @@ update_version(Access *access, TupleTableSlot *old, TupleTableSlot *slot, const 
 	{
 		open_indexes(access);
 		(void) insert_index_tuples(access->result, slot, estate, false, false, NULL);
+		note_new_entry(access, slot, row);
 	}
 	return DIRECT_DONE;
 }
@@ -470,8 +503,9 @@ direct_update(OwnTable *table, const Arg *row, int ncolumns)
 		return access_end(&access, DIRECT_DECLINED);
 
 	key_of_row(access.direct, row, key);
-	old = scan_begin(&access, key, GetTransactionSnapshot());
-	if (!scan_next(&access, old))
+	old = reads_begin(&access, GetTransactionSnapshot());
+	scan_begin(&access, key);
+	if (!fetch_by_index(NO_HINT, access.scan, old))
 		return access_end(&access, DIRECT_NO_ROW);
 	return access_end(&access, update_version(&access, old, new_row_slot(&access), row));
 }
@@ -493,14 +527,11 @@ direct_delete(OwnTable *table, const Arg *key, int nkeys)
 	TupleTableSlot *old;
 	Access access;
 
-	if (!access_begin(&access, table, CMD_DELETE))
+	if (!access_by_key(&access, table, CMD_DELETE, key, nkeys))
 		return DIRECT_DECLINED;
-	Assert(nkeys == access.direct->nkeys);
-	if (!types_match(&access, access.direct->key_columns, key, nkeys))
-		return access_end(&access, DIRECT_DECLINED);
-
-	old = scan_begin(&access, key, GetTransactionSnapshot());
-	if (!scan_next(&access, old))
+	old = reads_begin(&access, GetTransactionSnapshot());
+	scan_begin(&access, key);
+	if (!fetch_by_index(NO_HINT, access.scan, old))
 		return access_end(&access, DIRECT_NO_ROW);
 	return access_end(&access, delete_version(&access, old, true));
 }
@@ -509,9 +540,8 @@ direct_delete(OwnTable *table, const Arg *key, int nkeys)
 static TupleTableSlot *
 tid_fetches_begin(Access *access)
 {
-	access->snapshot = RegisterSnapshot(GetTransactionSnapshot());
 	access->nblocks = RelationGetNumberOfBlocks(access->rel);
-	return table_slot_create(access->rel, &access->slots);
+	return reads_begin(access, GetTransactionSnapshot());
 }
 
 /* Reads the version that is at the row's TID.  The table may have shrunk since that was seen. */
@@ -524,23 +554,6 @@ fetch_by_tid(Access *access, OwnRow *row, TupleTableSlot *slot)
 		   ItemPointerGetBlockNumber(&row->tid) < access->nblocks &&
 		   types_match(access, access->direct->columns, row->values, row->ncolumns) &&
 		   table_tuple_fetch_row_version(access->rel, &row->tid, access->snapshot, slot);
-}
-
-/* Whether the slot has exactly these values.  As with "=", NULL matches nothing. */
-static bool
-has_values(TupleTableSlot *slot, const AttrNumber *columns, const Arg *values, int count)
-{
-	for (int i = 0; i < count; i++)
-	{
-		Form_pg_attribute column = TupleDescAttr(slot->tts_tupleDescriptor, columns[i] - 1);
-		bool isnull;
-		Datum value = slot_getattr(slot, columns[i], &isnull);
-
-		if (isnull || values[i].isnull ||
-			!datum_image_eq(value, values[i].value, column->attbyval, column->attlen))
-			return false;
-	}
-	return true;
 }
 
 /*
@@ -558,12 +571,11 @@ direct_replace_version(OwnTable *table, ItemPointer tid, Arg last, const Arg *ro
 		return DIRECT_DECLINED;
 	Assert(ncolumns == access.direct->ncolumns);
 	key_of_row(access.direct, row, key);
-	access.snapshot = RegisterSnapshot(GetTransactionSnapshot());
-	old = table_slot_create(access.rel, &access.slots);
+	old = reads_begin(&access, GetTransactionSnapshot());
 	if (!types_match(&access, access.direct->columns, row, ncolumns) ||
 		!table_tuple_fetch_row_version(access.rel, tid, access.snapshot, old) ||
-		!has_values(old, access.direct->key_columns, key, access.direct->nkeys) ||
-		!has_values(old, &access.direct->columns[ncolumns - 1], &last, 1))
+		!slot_has_values(old, as_key(&access, key)) ||
+		!slot_has_values(old, (ColumnValues){&access.direct->columns[ncolumns - 1], &last, 1}))
 		return access_end(&access, DIRECT_DECLINED);
 	return access_end(&access, update_version(&access, old, new_row_slot(&access), row));
 }
@@ -588,7 +600,7 @@ direct_update_rows(OwnTable *table, const List *rows)
 		key_of_row(access.direct, row->values, key);
 		ExecClearTuple(slot);
 		row->is_done = fetch_by_tid(&access, row, old) &&
-					   has_values(old, access.direct->key_columns, key, access.direct->nkeys) &&
+					   slot_has_values(old, as_key(&access, key)) &&
 					   update_version(&access, old, slot, row->values) == DIRECT_DONE;
 		if (row->is_done)
 			row->tid = slot->tts_tid;
@@ -611,7 +623,8 @@ direct_delete_rows(OwnTable *table, const List *rows)
 		OwnRow *row = lfirst(cell);
 
 		row->is_done = fetch_by_tid(&access, row, old) &&
-					   has_values(old, access.direct->columns, row->values, row->ncolumns) &&
+					   slot_has_values(old, (ColumnValues){access.direct->columns, row->values,
+														   row->ncolumns}) &&
 					   delete_version(&access, old, false) == DIRECT_DONE;
 	}
 	(void) access_end(&access, DIRECT_DONE);

@@ -30,12 +30,9 @@
 #define RECORD_KEY "source, object, id"
 #define PART_KEY RECORD_KEY ", kind, part_id"
 
-/* The primary key begins with the id, so that nearly every comparison ends there. */
-#define PRIMARY_KEY "id, source, object"
-
 static RevisedTable records = {
-	{"record_store", PRIMARY_KEY ", content, account, state, event_id, updated_at, revision",
-	 PRIMARY_KEY, .is_fetched_first = true}};
+	{"record_store", RECORD_KEY ", content, account, state, event_id, updated_at, revision",
+	 RECORD_KEY, .is_fetched_first = true}};
 static OwnTable older_parts = {"older_part", PART_KEY ", content", PART_KEY};
 
 #define RECORD_CONTENT 3
@@ -44,9 +41,6 @@ static OwnTable older_parts = {"older_part", PART_KEY ", content", PART_KEY};
 
 #define key_of(record)                                                                             \
 	arg_text((record)->source), arg_text((record)->object), arg_text((record)->id)
-
-#define primary_key_of(record)                                                                     \
-	arg_text((record)->id), arg_text((record)->source), arg_text((record)->object)
 
 static JsonbValue
 pack_mark(const void *element)
@@ -214,7 +208,7 @@ static Record *
 load_one(const char *source, const char *object, const char *id)
 {
 	Record *record = record_new(source, object, id);
-	const Arg *row = revised_fetch(&records, ARGS(primary_key_of(record)), &record->revision);
+	const Arg *row = revised_fetch(&records, ARGS(key_of(record)), &record->revision);
 	Unpacker content;
 
 	if (row == NULL)
@@ -252,7 +246,7 @@ record_save(Record *record, const char *state, const char *event_id)
 			 pack_list(record->older_failures, pack_failure));
 
 	return revised_save(&records, &record->revision,
-						ARGS(primary_key_of(record), packed_arg(content), arg_text(record->account),
+						ARGS(key_of(record), packed_arg(content), arg_text(record->account),
 							 arg_text(state), arg_text(event_id), arg_time(GetCurrentTimestamp()),
 							 arg_null(INT8OID)));
 }
@@ -260,7 +254,7 @@ record_save(Record *record, const char *state, const char *event_id)
 void
 record_delete(const Record *record)
 {
-	(void) own_table_delete(&records.table, ARGS(primary_key_of(record)));
+	(void) own_table_delete(&records.table, ARGS(key_of(record)));
 }
 
 void

@@ -3,8 +3,8 @@
  *		Reading and locking an application's row through an index, without SQL.
  *
  * Starting the executor costs several times what an index lookup does.  The
- * lookup here is the one that the plan would make: the same snapshot, index and
- * operator, and so the same predicate locks and statistics.  It is declined
+ * lookup here finds what the plan would, with the same snapshot, index and
+ * operator, and takes the predicate locks that this needs.  It is declined
  * wherever SQL could differ, which is for partitioned, inherited and distributed
  * tables, row security, missing privileges, unusual key types and contended rows.
  * sphook.direct_access turns it off.  Rows are changed only through SQL.
@@ -220,51 +220,60 @@ lock_tuple(Relation table, ItemPointerData tid, Snapshot snapshot)
 	return result == TM_Ok;
 }
 
-/*
- * Does the work of probe_row(), with the active snapshot.  The scan runs backward, since the entry
- * of a row's newest version is usually the last of those that have its key.
- */
-static ProbeResult
-scan_index(Layout *layout, Relation table, Arg key, bool lock, Arg *values, RowVersion *version)
+static void
+copy_row(const Layout *layout, TupleTableSlot *slot, Arg *values, RowVersion *version)
 {
-	Snapshot snapshot = GetActiveSnapshot();
-	ScanKeyData scan_key = layout->probe->key;
+	HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
+
+	for (int i = 0; i < layout->ncolumns; i++)
+	{
+		const Column *column = &layout->columns[i];
+		bool isnull = true;
+		Datum value = column->number == InvalidAttrNumber ?
+						  (Datum) 0 :
+						  slot_getattr(slot, column->number, &isnull);
+
+		values[i] = column_copy(column, value, isnull);
+	}
+	version->tid = tuple->t_self;
+	version->xmin = HeapTupleHeaderGetRawXmin(tuple->t_data);
+}
+
+/* Finds the row with the active snapshot. */
+static ProbeResult
+find_row(Layout *layout, Relation table, Arg key, TupleTableSlot *slot, Arg *values,
+		 RowVersion *version)
+{
+	const Probe *probe = layout->probe;
+	ColumnValues wanted = {&layout->columns[KEY_COLUMN].number, &key, 1};
+	ScanKeyData scan_key = probe->key;
 	ProbeResult result = PROBE_NOT_FOUND;
-	Relation index = index_open(layout->probe->index, NoLock);
-	IndexScanDesc scan = begin_index_scan(table, index, snapshot, 1);
-	TupleTableSlot *slot = table_slot_create(table, NULL);
+	IndexScanDesc scan;
+	Relation index;
 
 	Assert(!key.isnull);
+	version->hint = row_hint_of(table, wanted);
+	if (probe->is_unique && fetch_by_hint(version->hint, table, wanted, GetActiveSnapshot(), slot))
+	{
+		copy_row(layout, slot, values, version);
+		return PROBE_FOUND;
+	}
+
+	index = index_open(probe->index, NoLock);
+	scan = begin_index_scan(table, index, GetActiveSnapshot(), 1);
 	scan_key.sk_argument = key.value;
 	index_rescan(scan, &scan_key, 1, NULL, 0);
-	if (index_getnext_slot(scan, BackwardScanDirection, slot))
+	if (fetch_by_index(version->hint, scan, slot))
 	{
-		HeapTuple tuple = ExecFetchSlotHeapTuple(slot, false, NULL);
-
-		for (int i = 0; i < layout->ncolumns; i++)
-		{
-			const Column *column = &layout->columns[i];
-			bool isnull = true;
-			Datum value = column->number == InvalidAttrNumber ?
-							  (Datum) 0 :
-							  slot_getattr(slot, column->number, &isnull);
-
-			values[i] = column_copy(column, value, isnull);
-		}
-		*version = (RowVersion){tuple->t_self, HeapTupleHeaderGetRawXmin(tuple->t_data)};
+		copy_row(layout, slot, values, version);
 
 		/* If several rows have the key, the SQL path raises the error. */
-		result = !layout->probe->is_unique && index_getnext_slot(scan, BackwardScanDirection, slot) ?
-					 PROBE_DECLINED :
-					 PROBE_FOUND;
+		result =
+			!probe->is_unique && fetch_by_index(NO_HINT, scan, slot) ? PROBE_DECLINED : PROBE_FOUND;
 	}
-	ExecDropSingleTupleTableSlot(slot);
 	index_endscan(scan);
 	index_close(index, NoLock);
-
-	return result == PROBE_FOUND && lock && !lock_tuple(table, version->tid, snapshot) ?
-			   PROBE_DECLINED :
-			   result;
+	return result;
 }
 
 ProbeResult
@@ -280,10 +289,15 @@ probe_row(Layout *layout, Oid owner, Arg key, bool lock, Arg *values, RowVersion
 	table = table_open(layout->relid, NoLock);
 	if (prepare_probe(layout, table, owner))
 	{
+		TupleTableSlot *slot = table_slot_create(table, NULL);
+
 		/* Take the snapshot that a statement in a volatile function would get. */
 		CommandCounterIncrement();
 		PushActiveSnapshot(GetTransactionSnapshot());
-		result = scan_index(layout, table, key, lock, values, version);
+		result = find_row(layout, table, key, slot, values, version);
+		ExecDropSingleTupleTableSlot(slot);
+		if (result == PROBE_FOUND && lock && !lock_tuple(table, version->tid, GetActiveSnapshot()))
+			result = PROBE_DECLINED;
 		PopActiveSnapshot();
 	}
 	table_close(table, NoLock);
@@ -310,4 +324,13 @@ probe_lock_version(const Layout *layout, RowVersion version)
 
 	table_close(table, NoLock);
 	return is_locked;
+}
+
+void
+probe_note_update(const Layout *layout, RowVersion version)
+{
+	Relation table = table_open(layout->relid, NoLock);
+
+	row_hint_follow(version.hint, table, version.tid);
+	table_close(table, NoLock);
 }

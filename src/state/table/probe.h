@@ -8,6 +8,7 @@
 #include "storage/itemptr.h"
 
 #include "state/table/table.h"
+#include "store/row_lookup.h"
 
 typedef enum ProbeResult
 {
@@ -21,6 +22,7 @@ typedef struct RowVersion
 {
 	ItemPointerData tid;
 	TransactionId xmin;
+	RowHint hint;
 } RowVersion;
 
 /* Converts the key, if it is of a type that can be probed and certainly valid.  Never raises. */
@@ -46,5 +48,8 @@ extern bool probe_trusts_update(const Layout *layout);
  * if it is no longer the latest, or another transaction holds it.  Never waits.
  */
 extern bool probe_lock_version(const Layout *layout, RowVersion version);
+
+/* Notes where the row is, now that the caller has updated that version. */
+extern void probe_note_update(const Layout *layout, RowVersion version);
 
 #endif

@@ -163,7 +163,11 @@ target_try_update(Target *target, ColumnSet columns, const char *word, const Arg
 		Assert(columns == column_bit(STATE_COLUMN) && target->word != NULL);
 		write.args[write.nargs++] = target->values[STATE_COLUMN];
 	}
-	return update_row(target, &write, word);
+	if (!update_row(target, &write, word))
+		return false;
+	if (was_peeked)
+		probe_note_update(target->layout, target->version);
+	return true;
 }
 
 bool
