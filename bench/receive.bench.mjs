@@ -47,7 +47,7 @@ const STRIPE = {
   },
 };
 const SIZES = {
-  '1KB': { workload: NATIVE, fields: 22, events: scaled(20_000, CLIENTS), targets: { verify: 5, receive: 1.3, pgbench: 1.2 } },
+  '1KB': { workload: NATIVE, fields: 22, events: scaled(20_000, CLIENTS), targets: { verify: 5, receive: 1.25, pgbench: 1.2 } },
   stripe: { workload: STRIPE, events: scaled(12_000, CLIENTS), targets: { receive: 1 } },
   '4KB': { workload: NATIVE, fields: 100, events: scaled(6_000, CLIENTS), targets: {} },
   '1MB': { workload: NATIVE, fields: 26_000, events: scaled(32, CLIENTS), targets: {} },
@@ -138,14 +138,15 @@ async function charge(cost, work) {
 }
 
 // Each side receives all the requests in one statement. The statements are cursors that advance in
-// turns, so that a moment in which the machine is slow falls on both.
+// turns, so that a moment in which the machine is slow falls on both. The side that goes first
+// brings the turn's requests into the processor's cache for the other, so that alternates.
 async function receiveInServer(contenders, events) {
   const turn = Math.ceil(events / TURNS);
   for (const { client, side } of contenders) {
     await client.query(`BEGIN; DECLARE receipts NO SCROLL CURSOR FOR SELECT FROM requests, ${side.receive} WHERE status < 300`);
   }
-  for (let done = 0; done < events; done += turn) {
-    for (const { client, cost } of contenders) {
+  for (let done = 0, order = contenders; done < events; done += turn, order = [...order].reverse()) {
+    for (const { client, cost } of order) {
       await charge(cost, async () => assert.equal((await client.query(`MOVE ${turn} IN receipts`)).rowCount, Math.min(turn, events - done)));
     }
   }

@@ -11,7 +11,7 @@ CREATE TABLE sphook.record_store (
     event_id   text COLLATE "C",            -- the event that gives the state; NULL if id is an alias of another record
     content    jsonb NOT NULL,
     PRIMARY KEY (source, object, id)
-) WITH (fillfactor = 70);
+) WITH (fillfactor = 60);
 SELECT pg_catalog.pg_extension_config_dump('sphook.record_store', '');
 
 -- The parts that a record has no room for, such as all but the latest few of a payment's refunds.
@@ -35,7 +35,7 @@ CREATE TABLE sphook.row_store (
     key           text COLLATE "C" NOT NULL,
     content       jsonb NOT NULL,
     PRIMARY KEY (key, target_id)
-) WITH (fillfactor = 70);
+) WITH (fillfactor = 60);
 CREATE INDEX row_store_waiting ON sphook.row_store (target_id, waiting_since) WHERE waiting_since IS NOT NULL;
 SELECT pg_catalog.pg_extension_config_dump('sphook.row_store', '');
 
