@@ -58,6 +58,21 @@ test('a body that is not wholly JSON yields nothing', async () => {
   assert.equal(verdict(await source.deliver(whole)), 'accepted', 'a truncated copy does not use up the id');
 });
 
+test('a body with one character changed is JSON exactly when JSON.parse says so', async () => {
+  const source = await addSource(db, 'body-only');
+  const members = '"a": null,\n  "bb":true,"ccc": false, "ddddd": 0,"e": 120,"f": "x","g":1.5,"t":"inner","h": -1,"i":""';
+  const whole = `{"x":1,${members},"y":{"x":1,${members}},"z":[0,"a",null],"type":"found","padding":"12345678"}`;
+  const typeIn = (body) => {
+    try {
+      return JSON.parse(body).type ?? null;
+    } catch {
+      return null;
+    }
+  };
+  const bodies = Array.from(whole, (_, at) => ['', '0', ',', '"', '\\', '\t'].map((c) => whole.slice(0, at) + c + whole.slice(at + 1)));
+  for (const body of new Set(bodies.flat())) assert.equal((await source.deliver(body)).event_type, typeIn(body), body);
+});
+
 test('an id that text or an index cannot hold is hashed, and stays distinct', async () => {
   const source = await addSource(db, 'body-only');
   const idOf = async (id) => (await source.deliver(bytes(`{"id":"${id}"}`))).event_id;
