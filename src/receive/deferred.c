@@ -129,6 +129,18 @@ try_job(Look *look, const Job *seen)
 		(void) finish_jobs(jobs, lease);
 }
 
+/* Nearly always there is none, and this takes a fraction of the time of candidate_jobs(). */
+static bool
+has_deferred_events(const Track *track)
+{
+	static Statement select = {
+		"SELECT FROM sphook.job_queue WHERE subscription = $1"
+		" AND is_transition AND due_at IS NOT NULL ORDER BY due_at DESC LIMIT 1",
+		QUEUE_PLAN};
+
+	return query_run(&select, ARGS(arg_text(track->name))) > 0;
+}
+
 static void
 try_jobs(Look *look, const Track *track)
 {
@@ -167,7 +179,7 @@ look_at_tracks(void *arg)
 		const Track *track = lfirst(cell);
 		HeldScan scan = {DT_NOBEGIN, MAX_CANDIDATES, look->started_at};
 
-		if (time_left_ms(look) > 0)
+		if (time_left_ms(look) > 0 && has_deferred_events(track))
 			try_jobs(look, track);
 		if (time_left_ms(look) > 0 && track->on_missing == MISSING_HOLD)
 			(void) apply_held_keys(track, &scan, look->tries_left, look->deadline);
