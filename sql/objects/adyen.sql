@@ -7,8 +7,8 @@
 -- A capture, refund or dispute has a pspReference of its own, which all of its events share, and names the payment
 -- as originalReference. An item whose "success" is false is a request that Adyen refused, which changed nothing.
 --
--- A request to capture, refund or cancel may have its own merchantReference. Only parts that move money carry those,
--- so that they count only while the AUTHORISATION is missing.
+-- A request to capture, refund or cancel may have its own merchantReference, which could be another order's number.
+-- So the events that answer those give none to the payment. A dispute's is the payment's own.
 CREATE VIEW sphook.builtin_adyen_object (object, definition) AS
 WITH shared (object, canceled, part, movement) AS (VALUES (
     '{"tie_order": ["AUTHORISATION", "CHARGEBACK", "CHARGEBACK_REVERSED", "ISSUER_RESPONSE_TIMEFRAME_EXPIRED",
@@ -16,7 +16,7 @@ WITH shared (object, canceled, part, movement) AS (VALUES (
       "money": {"currencies": "adyen", "currency": "amount.currency"}}'::jsonb,
     '{"filter": {"success": ["true", true]}, "key_path": ["originalReference", "pspReference"], "state": "canceled"}'::jsonb,
     '{"filter": {"success": ["true", true]}, "part_path": "pspReference", "key_path": ["originalReference", "pspReference"],
-      "amounts": {"amount": "amount.value"}, "fields": {"merchantReference": "merchantReference"}}'::jsonb,
+      "amounts": {"amount": "amount.value"}}'::jsonb,
     '{"filter": {"success": ["true", true]}, "key_path": "pspReference",
       "fields": {"payment": ["originalReference", "pspReference"], "merchantReference": "merchantReference",
                  "money.amount": {"from": "amount.value", "as": "money"}, "money.currency": "amount.currency"}}'::jsonb)),
@@ -47,14 +47,13 @@ SELECT 'payment', common.payment || object || '{
       "state_map": {"true": "authorized", "false": "failed"}, "amounts": {"total": "amount.value"},
       "fields": {"currency": "amount.currency", "pspReference": "pspReference", "merchantReference": "merchantReference"}}'::jsonb,
     canceled || '{"event_types": ["EXPIRE", "OFFER_CLOSED"], "fields": {"merchantReference": "merchantReference"}}',
-    canceled || '{"event_types": ["CANCELLATION", "TECHNICAL_CANCEL"]}'
-        || jsonb_build_object('also', jsonb_build_array(part - 'amounts' || '{"part": "reversal"}')),
+    canceled || '{"event_types": ["CANCELLATION", "TECHNICAL_CANCEL"]}',
     canceled || '{"event_types": ["CANCEL_OR_REFUND"]}'
         || jsonb_build_object('also', jsonb_build_array(
             part - 'amounts' || '{"part": "refund", "state": "succeeded", "refunds_all": true}')),
     part || capture || '{"part": "capture"}',
     part || refund || '{"part": "refund"}',
-    part || dispute || '{"part": "dispute"}'))
+    part || dispute || '{"part": "dispute", "fields": {"merchantReference": "merchantReference"}}'))
 FROM shared, events, sphook.builtin_common common
 UNION ALL
 

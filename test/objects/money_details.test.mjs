@@ -31,11 +31,14 @@ async function provider(scheme, key, sign = (event) => event) {
   const refresh = ({ object, asOf }) => db.query(
     "SELECT sphook_refresh($1 || suffix, $2, $3) FROM unnest(ARRAY['', '-ledger']) suffix", [name, JSON.stringify([object]), asOf]);
 
+  const send = (run, ...steps) => deliver(db, name,
+    JSON.parse(JSON.stringify(steps).replaceAll('#', run)).map((step) => sign({ ...step, id: randomUUID() }, secret)));
+
   const story = (title, row, ledger, ...steps) => test(title, async () => {
     for (const order of permutations(steps)) {
       const run = `-${++runs}`;
       for (const step of JSON.parse(JSON.stringify(order).replaceAll('#', run))) {
-        await (step.asOf ? refresh(step) : deliver(db, name, [sign({ ...step, id: randomUUID() }, secret)]));
+        await (step.asOf ? refresh(step) : send(run, step));
       }
       assert.deepEqual(await db.row(
         `SELECT (SELECT string_agg(concat_ws(' ', id, state, trim_scale(captured), trim_scale(refunded), trim_scale(disputed)), ', ')
@@ -46,11 +49,11 @@ async function provider(scheme, key, sign = (event) => event) {
       { row: `o${run} ${row}`, ledger, conflicts: null });
     }
   });
-  return { name, story, refresh };
+  return { name, story, send, refresh };
 }
 
 describe('Adyen', async () => {
-  const { story } = await provider('adyen', 'merchantReference', (item, secret) => JSON.parse(adyenBody(adyenItem(secret, item))));
+  const { name, story, send } = await provider('adyen', 'merchantReference', (item, secret) => JSON.parse(adyenBody(adyenItem(secret, item))));
   const amount = { value: 10000, currency: 'EUR' };
   const authorised = { eventCode: 'AUTHORISATION', pspReference: 'P#', merchantReference: 'o#', amount };
   const item = (eventCode, pspReference, merchantReference = 'o#') => ({ eventCode, pspReference, originalReference: 'P#', merchantReference, amount });
@@ -59,9 +62,23 @@ describe('Adyen', async () => {
     authorised, item('CAPTURE', 'C#', 'parcel#'), item('REFUND', 'R#', 'return#'));
   story('a cancellation with a reference of its own', 'canceled 0 0 0', '', authorised, item('CANCELLATION', 'X#', 'request#'));
   story('a cancellation with no reference', 'canceled 0 0 0', '', authorised, item('TECHNICAL_CANCEL', 'X#', ''));
-  story('a cancellation whose authorisation was missed', 'canceled 0 0 0', '', item('CANCELLATION', 'X#'));
+  story('a chargeback whose authorisation was missed', 'charged_back 0 0 100', 'dispute succeeded 100', item('CHARGEBACK', 'D#'));
   story('a pre-arbitration that is withdrawn, and opened again', 'charged_back 100 0 100', 'capture succeeded 100, dispute succeeded 100',
     item('CAPTURE', 'C#'), item('PREARBITRATION_ISSUER_WITHDRAWN', 'D#'), item('PREARBITRATION_LOST', 'D#'));
+
+  for (const [code, state] of Object.entries({
+    CAPTURE: 'paid', CAPTURE_FAILED: 'authorized', REFUND: 'authorized', CANCELLATION: 'canceled', TECHNICAL_CANCEL: 'canceled', CANCEL_OR_REFUND: 'canceled',
+  })) {
+    test(`a ${code} that bears another order's number waits for its authorisation`, async () => {
+      const [other, own] = [`other-${code}`, `o-${code}`];
+      await db.query("INSERT INTO payments VALUES ($1, 'pending')", [other]);
+      await db.query("SELECT sphook_on_state('ship', $1, 'paid'), sphook_on_change('audit', $1)", [name]);
+      await send(`-${code}`, item(code, 'M#', 'other#'), authorised);
+      const jobs = await db.rows('SELECT subscription, key FROM sphook.jobs WHERE key = ANY ($1) ORDER BY 1', [[other, own]]);
+      assert.deepEqual(jobs, (state === 'paid' ? ['audit', 'ship'] : ['audit']).map((subscription) => ({ subscription, key: own })));
+      assert.deepEqual(await db.value('SELECT jsonb_object_agg(id, state) FROM payments WHERE id = ANY ($1)', [[other, own]]), { [other]: 'pending', [own]: state });
+    });
+  }
 });
 
 describe('Stripe', async () => {
