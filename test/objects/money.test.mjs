@@ -2,7 +2,7 @@
 import assert from 'node:assert/strict';
 import { after, describe, test } from 'node:test';
 import { startCluster } from '../support/cluster.mjs';
-import { deliver, everyOrder } from '../support/flows.mjs';
+import { deliver, everyOrder, permutations } from '../support/flows.mjs';
 import { PROVIDERS, canTell, play } from '../support/payment_stories.mjs';
 import { addSource } from '../support/providers.mjs';
 import { seededRandom } from '../support/random.mjs';
@@ -150,6 +150,54 @@ describe("each provider's own exponents", () => {
       assert.match(await db.value('SELECT last_error FROM sphook.jobs WHERE source = $1', [source.name]), new RegExp(`currency "${currency}" is unknown`));
     });
   }
+});
+
+describe("a dispute in another currency than its payment's", () => {
+  const STORY = [['pay', 10000], ['dispute', 'd1', 3000], ['dispute', 'd2', 1600]];
+  const reasons = async (id) => (await db.rows('SELECT reason FROM sphook.conflicts WHERE key = $1', [id])).map(({ reason }) => reason);
+  const LEFT_OUT = 'an amount in JPY is left out of the sums, since the payment is in EUR';
+
+  /** The events of a story in euros, and then those that its further steps add in yen. */
+  function eventsOf(source, id, inEuros, inYen) {
+    const { events } = play(source, id, inEuros);
+    return [...events, ...play(source, id, [...inEuros, ...inYen], ['JPY', 0]).events.slice(events.length)];
+  }
+
+  for (const scheme of ['adyen', 'stripe', 'paypal', 'paddle', 'square']) {
+    test(`at ${scheme} is a conflict, and no part of the sum`, async () => {
+      const source = await synced(scheme, 'payment');
+      for (const [n, order] of permutations([0, 1, 2]).entries()) {
+        const id = `${source.name}-${n}`;
+        const events = eventsOf(source, id, STORY.slice(0, 2), STORY.slice(2));
+        await deliver(db, source.name, order.flatMap((step) => (step > 0 ? events.at(step - 3) : events.slice(0, -2))));
+        assert.deepEqual([await rowOf(id), await reasons(id)], ['disputed 100 100 0 30 EUR', [LEFT_OUT]]);
+      }
+    });
+  }
+
+  test('is a conflict no longer once it is won, or resolved', async () => {
+    const source = await synced('adyen', 'payment');
+    await deliver(db, source.name, eventsOf(source, 'won in yen', [STORY[0]], [STORY[2], ['won', 'd2']]));
+    await deliver(db, source.name, eventsOf(source, 'lost in yen', [STORY[0]], [STORY[2], ['lost', 'd2']]));
+    assert.deepEqual([await rowOf('won in yen'), await reasons('won in yen')], ['dispute_won 100 100 0 0 EUR', []]);
+    assert.deepEqual([await rowOf('lost in yen'), await reasons('lost in yen')], ['charged_back 100 100 0 0 EUR', [LEFT_OUT]]);
+    await db.query("SELECT sphook_resolve($1, 'lost in yen', NULL, 'booked by hand')", [`${source.name}-payment`]);
+    assert.deepEqual(await reasons('lost in yen'), []);
+  });
+
+  test('stays out of the sum behind many other disputes', async () => {
+    const source = await synced('adyen', 'payment');
+    const events = eventsOf(source, 'many', [STORY[0], ...Array.from({ length: 20 }, (_, i) => ['dispute', `e${i}`, 100])], [STORY[2]]);
+    await deliver(db, source.name, [events.pop(), ...events]);
+    assert.deepEqual([await rowOf('many'), await reasons('many')], ['disputed 100 100 0 20 EUR', [LEFT_OUT]]);
+  });
+
+  test('is no conflict for a sync that copies no sum', async () => {
+    const source = await synced('adyen');
+    await db.query(`SELECT sphook_sync($1, $1, 'payments', 'payment', options => '{"on_missing": "insert"}')`, [source.name]);
+    await deliver(db, source.name, eventsOf(source, 'no sums', [STORY[0]], [STORY[2]]));
+    assert.deepEqual([await rowOf('no sums'), await reasons('no sums')], ['disputed', []]);
+  });
 });
 
 describe("a user's own payment", async () => {

@@ -118,11 +118,21 @@ payment_has_news(const RecordView *view)
 	return false;
 }
 
+/* Whether a movement's amount is in another currency than its payment, so that no sum can take it. */
+static bool
+is_foreign(const Claim *teller)
+{
+	return teller && teller->part->kind->role >= ROLE_CAPTURE && teller->event->currency &&
+		   teller->view->currency && strcmp(teller->event->currency, teller->view->currency) != 0;
+}
+
 static Numeric
 amount_of(const PartView *part, Amount amount)
 {
 	const Claim *teller = teller_of(part, amount);
 
+	if (is_foreign(teller))
+		return int64_to_numeric(0);
 	return teller ? teller->event->amounts[amount] : NULL;
 }
 
@@ -294,6 +304,28 @@ weigh_part(Evidence *evidence, const PartView *part)
 	}
 }
 
+/* A dispute may be in another currency, so the earliest kind of part that has one decides. */
+static const char *
+currency_of(const RecordView *view)
+{
+	const Claim *teller = NULL;
+	ListCell *part_cell;
+	ListCell *cell;
+
+	foreach (part_cell, view->parts)
+		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
+		{
+			const Claim *claim = lfirst(cell);
+
+			if (claim->event->currency &&
+				(teller == NULL || claim->part->kind->role < teller->part->kind->role ||
+				 (claim->part->kind->role == teller->part->kind->role &&
+				  claim_is_later(claim, teller))))
+				teller = claim;
+		}
+	return teller ? teller->event->currency : NULL;
+}
+
 /* The total is that of the payment's own part, or else the greatest that another part gives. */
 static Evidence
 gather_evidence(RecordView *view)
@@ -303,6 +335,7 @@ gather_evidence(RecordView *view)
 	ListCell *part_cell;
 	ListCell *cell;
 
+	view->currency = currency_of(view);
 	foreach (part_cell, view->parts)
 	{
 		const PartView *part = lfirst(part_cell);
@@ -328,28 +361,6 @@ gather_evidence(RecordView *view)
 	if (own_total)
 		evidence.total = own_total;
 	return evidence;
-}
-
-/* A dispute may be in another currency, so the earliest kind of part that has one decides. */
-static const char *
-currency_of(const RecordView *view)
-{
-	const Claim *teller = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
-
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
-		{
-			const Claim *claim = lfirst(cell);
-
-			if (claim->event->currency &&
-				(teller == NULL || claim->part->kind->role < teller->part->kind->role ||
-				 (claim->part->kind->role == teller->part->kind->role &&
-				  claim_is_later(claim, teller))))
-				teller = claim;
-		}
-	return teller ? teller->event->currency : NULL;
 }
 
 /*
@@ -478,6 +489,23 @@ settle_captures(RecordView *view, const Evidence *evidence, const char **unpaid)
 	return says_paid && (*captured == NULL || decimal_is_positive(*captured));
 }
 
+const Claim *
+foreign_amount(const PartView *part)
+{
+	const Claim *teller = part->kind->role >= ROLE_CAPTURE ? teller_of(part, AMOUNT_TOTAL) : NULL;
+	const char *state;
+
+	if (!is_foreign(teller))
+		return NULL;
+
+	/* An inquiry or a won dispute can only change what the other disputes add up to. */
+	state = state_on_payment(leader_of(part));
+	if (part->kind->role == ROLE_DISPUTE && (state == NULL || strcmp(state, "dispute_won") == 0) &&
+		!decimal_is_positive(teller->view->sums[AMOUNT_DISPUTED]))
+		return NULL;
+	return teller;
+}
+
 /* Whether one of a part's latest events is a reason for the payment to have the state. */
 static bool
 supports(const Claim *claim, const char *state)
@@ -534,7 +562,6 @@ settle_payment(RecordView *view)
 		is_captured ? NULL : unpaid};
 	const char *state = NULL;
 
-	view->currency = currency_of(view);
 	view->sums[AMOUNT_TOTAL] = evidence.total ? evidence.total : view->sums[AMOUNT_CAPTURED];
 	view->sums[AMOUNT_DISPUTED] =
 		decimal_max(movements->disputed, remainder_after(evidence.disputed, movements->won));

@@ -18,6 +18,9 @@ extern bool payment_has_news(const RecordView *view);
  */
 extern void count_older_part(Record *record, const PartView *part, int sign);
 
+/* The part's claim whose amount the sums lack because of its currency, or NULL. */
+extern const Claim *foreign_amount(const PartView *part);
+
 /* Whether the part is the payment itself, its checkout or an attempt, and has taken money. */
 extern bool has_running_totals(const PartView *part);
 

@@ -125,6 +125,16 @@ last_version(const Part *part)
 	return last;
 }
 
+/* Each currency makes a kind of its own, so that a part in a foreign one stays in sight. */
+static bool
+are_of_one_kind(const Part *a, const Part *b)
+{
+	return strcmp(a->kind, b->kind) == 0 &&
+		   (a->events == NIL || b->events == NIL ||
+			strings_equal(((RecordEvent *) llast(a->events))->currency,
+						  ((RecordEvent *) llast(b->events))->currency));
+}
+
 /*
  * Chooses the part to move out: the oldest of the kind that has the most.  So each kind keeps
  * its latest, which give the record's fields.  An attempt that has running totals
@@ -144,7 +154,7 @@ oldest_part(Record *record, const IncomingEvent *incoming)
 		int count = 0;
 
 		for (int i = 0; i < list_length(record->parts); i++)
-			count += strcmp(((Part *) list_nth(record->parts, i))->kind, part->kind) == 0;
+			count += are_of_one_kind(list_nth(record->parts, i), part);
 		if (count > 1)
 			count = whole && has_running_totals(whole) ? 2 : count + 1;
 		if (count > most ||

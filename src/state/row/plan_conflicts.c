@@ -2,11 +2,13 @@
  * plan_conflicts.c
  *		The conflicts that follow from a row's records, other than over a state or a value.
  *
- * These are doubts, ties over a key, refusals by the condition, and rows that were paid twice.
+ * These are doubts, ties over a key, refusals by the condition, rows that were paid twice, and
+ * amounts that cannot be summed.
  */
 #include "postgres.h"
 
 #include "source/revoked.h"
+#include "state/record/payment.h"
 #include "state/row/plan_steps.h"
 #include "state/row/revoked_events.h"
 #include "state/row/row_money.h"
@@ -122,6 +124,37 @@ list_double_payment(RowPlan *plan, const KeyLink *link)
 }
 
 static bool
+uses_sums(const Rules *rules)
+{
+	for (int slot = 0; slot < rules->ncopied + rules->nexpected; slot++)
+		if (slot_at(rules, slot)->kind == SLOT_MONEY ||
+			slot_at(rules, slot)->kind == SLOT_RECORD_SUM)
+			return true;
+	return false;
+}
+
+/* A payment takes its currency from its parts, so a single part cannot be in another. */
+static void
+list_foreign_amounts(RowPlan *plan, const RecordView *view)
+{
+	ListCell *cell;
+
+	if (list_length(view->parts) < 2 || !uses_sums(view->track->rules))
+		return;
+	foreach (cell, view->parts)
+	{
+		const Claim *claim = foreign_amount(lfirst(cell));
+
+		if (claim)
+			add_record_conflict(
+				plan, claim_on_record(claim),
+				psprintf("an amount in %s is left out of the sums, since the payment is in %s",
+						 claim->event->currency, view->currency),
+				false);
+	}
+}
+
+static bool
 is_superseded_by_any(const Claim *claim, const List *others, bool of_same_state)
 {
 	ListCell *cell;
@@ -217,6 +250,7 @@ list_conflicts(RowPlan *plan)
 		if (list_member_ptr(plan->records->current, link))
 			list_record_conflicts(plan, link);
 		list_double_payment(plan, link);
+		list_foreign_amounts(plan, link->view);
 		list_ties_of_standing(plan, link);
 		list_refusals(plan, link->view);
 	}
