@@ -112,6 +112,26 @@ scenario("a part that repeats its payment's state undoes no decision, and makes 
   assert.deepEqual([await shop.lines('SELECT status FROM orders ORDER BY id'), await shop.conflicts()], [['canceled', 'canceled', 'paid', 'shipped'], []]);
 });
 
+scenario('a row that is inserted again is given its whole record by the next event that tells anything new', ONE_SYNC, async (shop) => {
+  const part = (n, status, after) => event('refund.updated', { ...paymentObjects(n).refund(status), id: `re_${after}`, amount: 1000 }, { after });
+  await shop.send(...[1, 2, 3, 4].flatMap((n) => [checkout(n), part(n, 'succeeded', 100)]));
+  await shop.run('DELETE FROM orders; INSERT INTO orders (id) SELECT generate_series(1, 4)');
+  await shop.send(part(1, 'succeeded', 200), part(2, 'succeeded', 50), part(3, 'failed', 200), charged(4, 5));
+  assert.deepEqual(await shop.lines('SELECT status, refunded, payment_intent FROM orders ORDER BY id'),
+    ['paid 20.00 pi_1', 'paid 20.00 pi_2', 'paid 10.00 pi_3', 'paid 10.00 pi_4']);
+});
+
+scenario('so is a row that sphook had inserted, but not one that staff or the application have decided', `
+  CREATE TABLE sales (id text PRIMARY KEY, state text NOT NULL DEFAULT 'pending', refunded numeric);
+  SELECT sphook_sync('sales', 'stripe', 'sales', 'payment', columns => '{"refunded": "money.refunded"}', options => '{"on_missing": "insert"}')`, async (shop) => {
+  await shop.send(...[1, 2, 3].map(checkout));
+  await shop.run(`
+    DELETE FROM sales WHERE id = 'pi_1'; INSERT INTO sales VALUES ('pi_1');
+    SELECT sphook_resolve('sales', 'pi_2', 'pending', 'under review'); UPDATE sales SET state = 'canceled' WHERE id = 'pi_3'`);
+  await shop.send(...[1, 2, 3].map((n) => event('refund.updated', { ...paymentObjects(n).refund('succeeded'), amount: 1000 }, { after: 100 })));
+  assert.deepEqual(await shop.lines('TABLE sales ORDER BY id'), ['pi_1 paid 10.00', 'pi_2 pending 10.00', 'pi_3 canceled 10.00']);
+});
+
 scenario('an order that the application marked as refunded is not left so in silence when the refund fails', ONE_SYNC, async (shop) => {
   await shop.send(checkout(1), checkout(2));
   await shop.run("UPDATE orders SET status = 'refunded'");

@@ -294,6 +294,63 @@ write_row(RowWork *work, const RowPlan *plan, bool is_locked)
 	return true;
 }
 
+/* Whether the incoming event is news, and later than all that the record's other parts have. */
+static bool
+has_latest_news(RecordView *view)
+{
+	Numeric of_others = NULL;
+	Numeric of_own = NULL;
+	ListCell *part_cell;
+	ListCell *cell;
+
+	foreach (part_cell, view->parts)
+	{
+		const List *latest = ((PartView *) lfirst(part_cell))->latest;
+		Numeric *last = has_incoming(latest) ? &of_own : &of_others;
+
+		foreach (cell, latest)
+			*last = decimal_max(*last, ((Claim *) lfirst(cell))->position.version);
+	}
+	return view_has_news(view) && (!of_own || decimal_compare(of_own, of_others) > 0);
+}
+
+/*
+ * Whether the row has lost the state that it was given, and has the word that it began with.  One
+ * that sphook inserted began with none, and then a state that no other leads to counts.
+ */
+static bool
+is_back_at_start(const RowPlan *plan)
+{
+	const Given *given = &plan->records->given;
+	const Machine *machine = plan->records->machine;
+
+	if (given->seen == NULL || (given->word && strings_equal(given->word, plan->row->word)))
+		return false;
+	if (strings_equal(given->original, plan->row->word))
+		return true;
+	for (int state = 0; state < machine->nstates; state++)
+		if (state != plan->from && machine_reaches(machine, state, plan->from))
+			return false;
+	return given->word && given->original == NULL && plan->from >= 0;
+}
+
+/*
+ * Nothing tells sphook that a row has been deleted and inserted again.  It is taken to have been if
+ * it is back at its start, but a late event that writes nothing still leaves it alone.
+ */
+static bool
+is_inserted_again(const RowPlan *plan)
+{
+	ListCell *cell;
+
+	if (!plan->has_news || !is_back_at_start(plan))
+		return false;
+	foreach (cell, plan->records->current)
+		if (has_latest_news(((KeyLink *) lfirst(cell))->view))
+			return true;
+	return plan->columns != 0 || plan->children != NIL;
+}
+
 bool
 run_pass(RowWork *work, Target *row, bool is_locked, bool is_first)
 {
@@ -304,6 +361,12 @@ run_pass(RowWork *work, Target *row, bool is_locked, bool is_first)
 	for (;;)
 	{
 		make_plan(&plan, work);
+		if (is_inserted_again(&plan))
+		{
+			for (int i = 0; i < list_length(work->records.keys); i++)
+				hide_links(list_nth(work->records.keys, i));
+			make_plan(&plan, work);
+		}
 		if (ask(work, &plan, &asked))
 		{
 			work->has_refusal = true;
@@ -361,26 +424,6 @@ run_other_passes(RowWork *work)
 	}
 	if (has_others && target_lock(row) && work->has_refusal)
 		(void) run_pass(work, row, true, false);
-}
-
-/* Whether the incoming event is news, and later than all that the record's other parts have. */
-static bool
-has_latest_news(RecordView *view)
-{
-	Numeric of_others = NULL;
-	Numeric of_own = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
-
-	foreach (part_cell, view->parts)
-	{
-		const List *latest = ((PartView *) lfirst(part_cell))->latest;
-		Numeric *last = has_incoming(latest) ? &of_own : &of_others;
-
-		foreach (cell, latest)
-			*last = decimal_max(*last, ((Claim *) lfirst(cell))->position.version);
-	}
-	return view_has_news(view) && (!of_own || decimal_compare(of_own, of_others) > 0);
 }
 
 /*
