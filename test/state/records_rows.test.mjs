@@ -188,6 +188,22 @@ scenario('a row whose key the application changes follows the new record', `
   assert.equal(await shop.send(updated(4, 600, 'active')), 'conflict');
 });
 
+scenario('without a primary key, a row that stays behind its former key is a conflict', `
+  CREATE TABLE accounts (state text, subscription text UNIQUE);
+  CREATE TABLE sales (state text, payment text UNIQUE);
+  INSERT INTO accounts VALUES (NULL, 'sub_1'); INSERT INTO sales VALUES (NULL, 'pi_1'), ('paid', 'pi_3');
+  SELECT sphook_sync('accounts', 'stripe', 'accounts', 'subscription', 'subscription'), sphook_sync('sales', 'stripe', 'sales', 'payment', 'payment')`, async (shop) => {
+  await shop.send(updated(1, 100, 'canceled'), checkout(1), refund(1, 'succeeded', 100));
+  await shop.run("UPDATE accounts SET subscription = 'sub_2'; UPDATE sales SET payment = 'pi_2' WHERE payment = 'pi_1'");
+  const processing = event('payment_intent.processing', paymentObjects(3).intent('processing'));
+  assert.equal(await shop.send(updated(2, 900, 'active'), checkout(2), processing), 'conflict conflict stale');
+  assert.deepEqual(await shop.conflicts(), ['pi_2', 'sub_2']);
+
+  await shop.run("SELECT sphook_repair('accounts', 'sub_2')");
+  await shop.send(refund(2, 'succeeded', 100));
+  assert.deepEqual([await shop.lines('TABLE accounts'), await shop.conflicts()], [['active sub_2'], []]);
+});
+
 scenario('a sync that gains a column, a filter or another key brings its rows up to date', `${USERS}
   ALTER TABLE users ADD customer text; INSERT INTO users VALUES (1), (2)`, async (shop) => {
   const register = (filter, key) => shop.run(`

@@ -163,11 +163,12 @@ is_wrongly_ahead(const RowPlan *plan, const Claim *claim)
 		return true;
 
 	/*
-	 * A row may have had another record under a former key.  One that is not found by the record's
-	 * id may also have had one that sphook does not know, which is not expected of an order.
+	 * A row may have had another record under a former key, which only a primary key can rule out.
+	 * One that is not found by the record's id may also have had one that sphook does not know,
+	 * which is not expected of an order.
 	 */
 	return !plan->was_shown &&
-		   (list_length(key->links) > 1 ||
+		   (list_length(key->links) > 1 || !OidIsValid(plan->row->layout->primary_key_index) ||
 			(!rules->is_payment && (rules->key_slot != NO_SLOT || plan->records->given.seen)));
 }
 
