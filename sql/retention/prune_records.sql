@@ -58,9 +58,9 @@ BEGIN
     RETURN sphook.end_sweep_step('keys', batch_size, place, cardinality(batch), ARRAY[last.key, last.target_id::text]);
 END $$;
 
--- The stage "records" deletes the old records that no track follows. A receipt that was in progress when a track
--- was dropped can leave such records, and so can registering a track again for another source or object. place
--- has the last record that was seen, with no id if its whole object has been.
+-- The stage "records" deletes the old records that no track follows. Dropping a sync leaves such records, and so
+-- does registering a track again for another source or object. place has the last record that was seen, with no
+-- id if its whole object has been.
 CREATE FUNCTION sphook.prune_records(cutoff timestamptz, batch_size integer, place jsonb) RETURNS jsonb
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp SET plan_cache_mode = auto AS $$
 #variable_conflict use_variable

@@ -158,12 +158,14 @@ BEGIN
             HINT = 'Drop those first.';
     END IF;
     DELETE FROM sphook.dropped_job d WHERE d.source = name;
+    DELETE FROM sphook.record_store r WHERE r.source = name;
+    DELETE FROM sphook.older_part p WHERE p.source = name;
     DELETE FROM sphook.rejected_store r WHERE r.source = name;
     DELETE FROM sphook.secret_store s WHERE s.source = name;
     DELETE FROM sphook.url_password_config p WHERE p.source = name;
     DELETE FROM sphook.source_config c WHERE c.name = name;
 END $$;
 COMMENT ON FUNCTION @extschema@.sphook_drop_source(text) IS
-    'removes a source, its secrets and its rejected requests; its events stay';
+    'removes a source, its secrets, its records and its rejected requests; its events stay';
 
 INSERT INTO sphook.capability_reach VALUES ('admin', 'sphook_add_source'), ('admin', 'sphook_drop_source');

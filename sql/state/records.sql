@@ -30,18 +30,16 @@ CREATE FUNCTION @extschema@.sphook_repair(track text, key text) RETURNS void
     LANGUAGE c VOLATILE PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'sphook_repair';
 COMMENT ON FUNCTION @extschema@.sphook_repair IS 'writes a row again from its records, whatever has changed it since';
 
--- Deletes what only a track that has been dropped needed: its object's records, and its table's keys. Keys that
+-- Deletes what only a track that has been dropped needed: a plain track's records, and its table's keys. Keys that
 -- other tracks share lose their links to this one when they are next written, and the rest of its money here.
+-- An object's records are left to pruning, since another sync may be about to take them over.
 CREATE FUNCTION sphook.forget_records(dropped sphook.track_config) RETURNS void
 LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
 DECLARE
-    records text := coalesce(dropped.object, 'track:' || dropped.name);
+    records text := 'track:' || dropped.name;
     sync    text;
 BEGIN
-    IF NOT EXISTS (SELECT FROM sphook.track_config t WHERE t.source = dropped.source AND t.object = dropped.object) THEN
-        DELETE FROM sphook.record_store r WHERE r.source = dropped.source AND r.object = records;
-        DELETE FROM sphook.older_part p WHERE p.source = dropped.source AND p.object = records;
-    END IF;
+    DELETE FROM sphook.record_store r WHERE r.source = dropped.source AND r.object = records;
 
     WITH gone AS (DELETE FROM sphook.other_record o WHERE o.target_id = dropped.target_id AND o.track = dropped.name RETURNING o.key)
     UPDATE sphook.row_store k

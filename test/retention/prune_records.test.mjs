@@ -163,6 +163,20 @@ test('deletes the keys and old records that no track follows', async () => {
   assert.deepEqual(await counts(), [10, 2, 2], 'the tracks may have yet to be restored');
 });
 
+test("deletes a dropped sync's records once they are old", async () => {
+  const db = await newPlans('dropped');
+  await db.psql(`
+    INSERT INTO accounts (key) VALUES ('a');
+    SELECT post('e1', 'plan1', 'a', 1);
+    SELECT sphook_drop_track(name) FROM sphook.tracks;
+    CREATE TABLE others (id text PRIMARY KEY, state sphook.payment_state);
+    SELECT sphook_track('others', name, 'others') FROM sphook.sources LIMIT 1`);
+  await db.query('CALL sphook_prune()');
+  assert.equal(await count(db, 'sphook.records'), 1);
+  await prune(db);
+  assert.equal(await count(db, 'sphook.records'), 0);
+});
+
 test('keeps both sides of an open conflict, and deletes one that has ended even if its event has gone', async () => {
   const db = await newPlans('conflicts');
   await db.psql(`

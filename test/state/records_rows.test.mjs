@@ -43,6 +43,20 @@ scenario('a renamed table keeps its order of events', PLANS, async (shop) => {
   assert.deepEqual(await shop.lines('TABLE memberships'), ['sub_1 past_due new']);
 });
 
+scenario('a sync that is dropped and registered again keeps its order of events, and brings its rows up to date', PLANS, async (shop) => {
+  await shop.send(updated(1, 200, 'past_due', { price: 'new' }), updated(2, 200, 'active', { price: 'new' }));
+  await shop.run("SELECT sphook_drop_track('plans'); UPDATE plans SET price = NULL WHERE id = 'sub_2'");
+  await shop.run('CALL sphook_prune()');
+  assert.deepEqual(await shop.lines('SELECT id, state, data FROM sphook.records ORDER BY id'), ['sub_1 past_due -', 'sub_2 active -']);
+
+  await shop.run(syncPlans());
+  assert.equal(await shop.send(updated(1, 100, 'active', { price: 'old' })), 'stale');
+  assert.deepEqual([await plans(shop), await shop.conflicts()], [['sub_1 past_due new', 'sub_2 active new'], []]);
+
+  await shop.run("SELECT sphook_drop_track('plans'); SELECT sphook_drop_source('stripe')");
+  assert.deepEqual(await shop.lines('TABLE sphook.records'), [], 'they go with their source');
+});
+
 for (const [when, drop] of [
   ['once the old source is dropped', "SELECT sphook_drop_track('old_plans'); SELECT sphook_drop_source('old')"],
   ['once the old sync is dropped', "SELECT sphook_drop_track('old_plans')"],

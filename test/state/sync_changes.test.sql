@@ -6,12 +6,12 @@ SET client_min_messages = error;
 
 -- A state that the state_map drops after an event with that state was remembered
 CREATE TABLE remapped (id text PRIMARY KEY, state text DEFAULT 'new');
-INSERT INTO remapped VALUES ('r');
+INSERT INTO remapped VALUES ('m');
 DO $$ BEGIN PERFORM sphook_sync('remapped', 'shop', 'remapped', 'thing'); END $$;
-SELECT is(pg_temp.send('r', 'on', 5), 'applied', 'an event on a loop is remembered');
+SELECT is(pg_temp.send('m', 'on', 5), 'applied', 'an event on a loop is remembered');
 DO $$ BEGIN PERFORM sphook_sync('remapped', 'shop', 'remapped', 'thing', options => '{"state_map": {"on": null}}'); END $$;
 UPDATE remapped SET state = 'off';
-SELECT is(pg_temp.send('r', 'new', 1), 'stale', 'once its state has no word, it cannot move the row');
+SELECT is(pg_temp.send('m', 'new', 1), 'stale', 'once its state has no word, it cannot move the row');
 SELECT is(state, 'off', 'which keeps its state') FROM remapped;
 DO $$ BEGIN PERFORM sphook_drop_track('remapped'); END $$;
 
@@ -94,19 +94,19 @@ DO $$ BEGIN PERFORM sphook_drop_track(name) FROM sphook.tracks; END $$;
 -- The primary key gets other columns while both syncs are broken.
 DELETE FROM broken;
 ALTER TABLE broken ADD new_id int, ADD stage text NOT NULL DEFAULT 'new';
-INSERT INTO broken (id, ref, new_id) VALUES (1, 'r', 2);
+INSERT INTO broken (id, ref, new_id) VALUES (1, 'p', 2);
 CREATE FUNCTION pg_temp.sync_first() RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     PERFORM sphook_sync('first', 'shop', 'broken', 'thing', 'ref', columns => '{"name": "name"}');
 END $$;
 DO $$ BEGIN PERFORM pg_temp.sync_first(), sphook_sync('second', 'other', 'broken', 'thing', 'link'); END $$;
-SELECT is(pg_temp.send('r', 'on', 6), 'applied', 'a row has a later event');
+SELECT is(pg_temp.send('p', 'on', 6), 'applied', 'a row has a later event');
 ALTER TABLE broken DROP CONSTRAINT broken_pkey, ADD PRIMARY KEY (new_id);
 ALTER TABLE broken RENAME state TO renamed;
 DO $$ BEGIN PERFORM sphook_sync('unrelated', 'other', 'broken', 'thing', 'ref', state_column => 'stage'); END $$;
 ALTER TABLE broken RENAME renamed TO state;
 SELECT is(count(problem), 0::bigint, 'and no sync needs the primary key') FROM sphook.tracks;
-SELECT is(pg_temp.send('r', 'off', 2), 'stale', 'so events are still ordered');
+SELECT is(pg_temp.send('p', 'off', 2), 'stale', 'so events are still ordered');
 
 -- Two syncs follow their table to a new name.
 ALTER TABLE broken RENAME TO moved;
@@ -114,7 +114,7 @@ DO $$ BEGIN
     PERFORM sphook_sync('first', 'shop', 'moved', 'thing', 'ref', columns => '{"name": "name"}');
     PERFORM sphook_sync('second', 'other', 'moved', 'thing', 'link');
 END $$;
-SELECT is(pg_temp.send('r', 'off', 3), 'stale', 'the record is found after the table is renamed');
+SELECT is(pg_temp.send('p', 'off', 3), 'stale', 'the record is found after the table is renamed');
 
 SELECT * FROM finish();
 ROLLBACK;
