@@ -87,14 +87,21 @@ receive_call(FunctionCallInfo fcinfo, bool is_text)
 static bool
 is_in_mode(const Arrival *arrival)
 {
-	const char *refusal = source_mode_refusal(arrival->source, &arrival->request,
-											  arrival->request.body, MODE_NONE, NULL);
+	const Source *source = arrival->source;
+	bool is_live = source->mode == MODE_LIVE;
 
-	if (refusal)
-		ereport(WARNING, (errmsg("an event from source \"%s\" was recorded, but is not to be "
-								 "acted on: %s",
-								 arrival->source->name, refusal)));
-	return refusal == NULL;
+	if (!source_mode_refusal(source, &arrival->request, arrival->request.body, MODE_NONE, NULL))
+		return true;
+	ereport(
+		WARNING,
+		(errcode(ERRCODE_OBJECT_NOT_IN_PREREQUISITE_STATE),
+		 errmsg("an event from source \"%s\" was recorded, but is not to be acted on",
+				source->name),
+		 errdetail("The event is %s, and the source is in %s mode.", is_live ? "a test" : "live",
+				   mode_name(source->mode)),
+		 errhint("To act on such events, give the source the option \"mode\": \"%s\" or \"any\".",
+				 is_live ? "test" : "live")));
+	return false;
 }
 
 /* sphook_record, which runs no track, and raises an error for a request that does not verify. */

@@ -29,6 +29,13 @@ SELECT sphook_sign_request('gateway', '', at => 'infinity');
 SELECT sphook_verify('{}', '0', '00');
 SELECT sphook_reseal();
 
+SELECT sphook_record(body, h ->> 'x-timestamp', h ->> 'x-signature', 'gateway')
+FROM concat('{"id": "a", "test": true}') body, sphook_sign_request('gateway', body) h;
+\set VERBOSITY sqlstate
+SELECT sphook_record(body, h ->> 'x-timestamp', h ->> 'x-signature', 'gateway')
+FROM concat('{"id": "b", "test": true}') body, sphook_sign_request('gateway', body) h;
+\set VERBOSITY default
+
 SELECT sphook_subscribe('audit', 'gateway');
 SELECT sphook_drop_source('gateway');
 SELECT sphook_unsubscribe('audit');
