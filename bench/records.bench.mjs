@@ -68,6 +68,12 @@ const CROWDS = {
     further: (size, n, after) => event('refund.updated', { ...paymentObjects(size + 1).refund('succeeded'), id: `re_${size}_${n}`, amount: 1 }, { after }),
     check: (size) => `SELECT refunded = ${size} / 100.0 FROM orders WHERE id = ${size + 1}`,
   },
+  'failed refunds on a payment': {
+    before: (size) => [checkout(size + 2), event('charge.refunded', paymentObjects(size + 2).charge({ amount_refunded: size + 1 }))],
+    first: (size, n) => CROWDS['failed refunds on a payment'].further(size, n, 0),
+    further: (size, n, after) => event('refund.failed', { ...paymentObjects(size + 2).refund('failed'), id: `re_${size}_${n}`, amount: 1 }, { after: after + 1 }),
+    check: (size) => `SELECT refunded = 0.01 FROM orders WHERE id = ${size + 2}`,
+  },
 };
 
 if (chosen('PARTS', 'crowds')) {

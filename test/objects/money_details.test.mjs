@@ -100,15 +100,16 @@ describe('Stripe', async () => {
 });
 
 describe('PayPal', async () => {
-  const { name, story, refresh } = await provider('paypal', 'invoice_id');
+  const { name, story, send, refresh } = await provider('paypal', 'invoice_id');
   const event = (event_type, second, resource) => ({ event_type, create_time: iso(second), resource });
   const usd = (value) => ({ value, currency_code: 'USD' });
   const capture = (id, value, status) => ({ id, status, amount: usd(value), invoice_id: 'o#', supplementary_data: { related_ids: { order_id: 'O#' } } });
   const captured = event('PAYMENT.CAPTURE.COMPLETED', 0, capture('C#', '100.00', 'COMPLETED'));
-  const refund = (value) => ({
-    id: 'R#', status: 'COMPLETED', amount: usd(value), invoice_id: 'credit#',
-    links: [{ rel: 'self', href: '/v2/payments/refunds/R#' }, { rel: 'up', href: '/v2/payments/captures/C#' }],
+  const refund = (value, id = 'R#', of = 'C#', status = 'COMPLETED') => ({
+    id, status, amount: usd(value), invoice_id: 'credit#',
+    links: [{ rel: 'self', href: `/v2/payments/refunds/${id}` }, { rel: 'up', href: `/v2/payments/captures/${of}` }],
   });
+  const refunded = (...members) => event('PAYMENT.CAPTURE.REFUNDED', 100, refund(...members));
   const dispute = (second, dispute_life_cycle_stage, dispute_outcome) => event('CUSTOMER.DISPUTE.UPDATED', second, {
     dispute_id: 'D#', dispute_amount: usd('100.00'), dispute_life_cycle_stage, status: dispute_outcome ? 'RESOLVED' : 'UNDER_REVIEW',
     dispute_outcome, disputed_transactions: [{ seller_transaction_id: 'C#' }],
@@ -119,6 +120,25 @@ describe('PayPal', async () => {
   story('a read of a refund that has no breakdown', 'paid 100 30 0', 'capture succeeded 100, refund succeeded 30', captured, read(100, refund('30.00')));
   story('reads of two captures that were refunded', 'refunded 100 100 0', 'capture succeeded 40, capture succeeded 60',
     read(0, capture('C#', '60.00', 'REFUNDED')), read(0, capture('E#', '40.00', 'REFUNDED')));
+  const [returned, kept] = [read(900, capture('C#', '60.00', 'REFUNDED')), event('PAYMENT.CAPTURE.COMPLETED', 0, capture('E#', '40.00', 'COMPLETED'))];
+  story("a capture that is read as refunded, one of its refunds, and another capture's", 'paid 100 70 0',
+    'capture succeeded 40, capture succeeded 60, refund succeeded 10, refund succeeded 25',
+    returned, kept, refunded('25.00'), refunded('10.00', 'S#', 'E#'));
+  story("a capture that is read as refunded, and a later failure of another capture's refund", 'paid 100 60 0',
+    'capture succeeded 40, capture succeeded 60, refund failed 10',
+    returned, kept, event('PAYMENT.REFUND.FAILED', 2000, refund('10.00', 'S#', 'E#', 'FAILED')));
+
+  test("a capture that is read as refunded adds to another's refunds, however many each has", async () => {
+    const refunds = Array.from({ length: 40 }, (_, i) => refunded('1.00', `R${i}#`, i % 2 ? 'C#' : 'E#'));
+    for (const before of [0, 30, 40]) {
+      const run = `-after-${before}`;
+      await send(run, kept, ...refunds.slice(0, before));
+      await refresh(JSON.parse(JSON.stringify(returned).replaceAll('#', run)));
+      await send(run, ...refunds.slice(before));
+      assert.equal(await db.value('SELECT refunded FROM payments WHERE id = $1', [`o${run}`]), '80.00');
+    }
+  });
+
   story('a dispute that is lost in part', 'charged_back 100 0 20', 'capture succeeded 100, dispute succeeded 20',
     captured, dispute(100, 'CHARGEBACK'), dispute(900, 'CHARGEBACK', { outcome_code: 'RESOLVED_BUYER_FAVOUR', amount_refunded: usd('20.00') }));
   story('an appeal', 'disputed 100 0 100', 'capture succeeded 100, dispute pending 100',

@@ -1,7 +1,7 @@
 // An order follows its payments' records: refunds that fail or come first, disputes, second payments, and late events.
 import assert from 'node:assert/strict';
 import { everyOrder } from '../support/flows.mjs';
-import { event, paymentObjects } from '../support/stripe.mjs';
+import { event, paymentObjects, SECOND } from '../support/stripe.mjs';
 import { ONE_SYNC, startShops, TWO_SYNCS } from '../support/stripe_shop.mjs';
 
 const scenario = await startShops();
@@ -137,6 +137,21 @@ scenario('a running total loses every refund that fails after it, however many a
     await shop.send(refunded(payment, 1500, 500));
     assert.equal(await shop.order(n), 'paid 15');
   }
+});
+
+scenario('a record does not grow with its failed refunds, and a late total loses just those that it included', ONE_SYNC, async (shop) => {
+  const payment = paymentObjects(1);
+  const failures = (first) => Array.from({ length: 50 }, (_, i) => first + i).map((n) =>
+    event('refund.failed', { ...payment.refund('failed'), id: `re_${n}`, amount: 100, created: SECOND + 10 * n }, { after: 10 * n + 25 }));
+  const size = () => shop.db.value('SELECT length(content::text) FROM sphook.record_store');
+  await shop.send(checkout(payment), ...failures(100));
+  const before = await size();
+  await shop.send(...failures(150));
+  assert.ok(await size() < before + 50);
+
+  // Three refunds had been made by then, and had yet to fail.
+  await shop.send(refunded(payment, 1000, 1201));
+  assert.equal(await shop.order(1), 'paid 7');
 });
 
 scenario('a charge keeps its running total behind many attempts that were reported later', ONE_SYNC, async (shop) => {

@@ -99,7 +99,7 @@ SELECT 'payment', common.payment || object || '{
     -- A fetched capture does not say how much of it was refunded, unless all of it was.
     part.capture || events.capture || '{"filter": {"resource.status": "REFUNDED"}, "state": "succeeded", "also": [
         {"part": "attempt", "part_path": "resource.id", "key_path": "resource.supplementary_data.related_ids.order_id",
-         "amounts": {"refunded": "resource.amount.value"}}]}',
+         "alias_path": "resource.id", "amounts": {"refunded": "resource.amount.value"}}]}',
     part.capture || events.capture || (capture_states #- '{state_map,REFUNDED}'),
 
     '{"event_types": ["PAYMENT.AUTHORIZATION.CREATED", "PAYMENT.AUTHORIZATION.VOIDED"],

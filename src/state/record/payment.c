@@ -4,7 +4,8 @@
  *
  * Providers tell of money in two ways: as single captures, refunds and disputes, and as
  * running totals on the payment or its attempts.  Either may be incomplete, and both may
- * tell of the same money.  So the two are never added: the greater counts.
+ * tell of the same money.  So the greater of the two counts, and they are added only where
+ * aliases show that they are about different captures.
  *
  * An event may also give a state and no amounts.  It is then believed.
  *
@@ -118,7 +119,7 @@ payment_has_news(const RecordView *view)
 	return false;
 }
 
-/* Whether a movement's amount is in another currency than its payment, so that no sum can take it. */
+/* Whether a movement is in another currency than its payment, so that no sum can take it. */
 static bool
 is_foreign(const Claim *teller)
 {
@@ -212,18 +213,56 @@ is_failed_refund(const PartView *part)
 	return part->kind->role == ROLE_REFUND && strings_equal(own_state(part), "failed");
 }
 
-/* Appends the part to a List of FailedRefunds, if it is one. */
-static List *
-append_if_failed(List *failures, const PartView *part)
+void
+tally_refund(RefundTally *tally, const PartView *part, int sign)
 {
-	FailedRefund *refund;
+	const RecordEvent *refund;
+	int order;
 
+	if (part == NULL || part->kind->role != ROLE_REFUND)
+		return;
+	refund = leader_of(part)->event;
+	if (tally->alias && refund->alias && strcmp(tally->alias, refund->alias) != 0)
+		return;
+	if (tally->alias && refund_counts(part))
+		add_amount(&tally->counted, part, sign);
 	if (!is_failed_refund(part))
-		return failures;
-	refund = palloc(sizeof(FailedRefund));
-	*refund = (FailedRefund){part->part->id, leader_of(part)->event->created,
-							 leader_of(part)->position.version, amount_of(part, AMOUNT_TOTAL)};
-	return lappend(failures, refund);
+		return;
+
+	/* A refund may also be made, counted and turned down within one second. */
+	order = decimal_compare(refund->created, version_in_seconds(tally->version));
+	if ((order <= 0 && decimal_compare(refund->version, tally->version) > 0) ||
+		(order == 0 && tally->version && !tally->is_read))
+	{
+		add_amount(&tally->failed, part, sign);
+		tally->failures += sign;
+	}
+}
+
+RefundTally *
+find_tally(const List *tallies, const RecordEvent *total)
+{
+	RefundTally *tally;
+	ListCell *cell;
+
+	foreach (cell, tallies)
+	{
+		tally = lfirst(cell);
+		if (decimal_compare(tally->version, total->version) == 0 &&
+			strings_equal(tally->alias, total->alias) && tally->is_read == (total->read_at != NULL))
+			return tally;
+	}
+	tally = palloc(sizeof(RefundTally));
+	*tally = (RefundTally){total->version, total->alias, total->read_at != NULL};
+	return tally;
+}
+
+bool
+is_refund_total(const Claim *claim)
+{
+	return claim->part->kind->role < ROLE_CAPTURE &&
+		   (decimal_is_positive(claim->event->amounts[AMOUNT_REFUNDED]) ||
+			strings_equal(state_on_payment(claim), "refunded"));
 }
 
 bool
@@ -244,12 +283,12 @@ count_older_part(Record *record, const PartView *part, int sign)
 	ListCell *cell;
 
 	count_movement(&record->older, part, sign);
-	if (sign > 0)
-		record->older_failures = append_if_failed(record->older_failures, part);
-	else if (part->kind->role == ROLE_REFUND)
-		foreach (cell, record->older_failures)
-			if (strcmp(((FailedRefund *) lfirst(cell))->id, part->part->id) == 0)
-				record->older_failures = foreach_delete_current(record->older_failures, cell);
+	foreach (cell, record->older_tallies)
+		tally_refund(lfirst(cell), part, sign);
+	if (is_failed_refund(part))
+		record->last_failure =
+			decimal_max(decimal_max(record->last_failure, leader_of(part)->event->created),
+						version_in_seconds(leader_of(part)->event->version));
 }
 
 bool
@@ -363,35 +402,16 @@ gather_evidence(RecordView *view)
 	return evidence;
 }
 
-/*
- * What a running total of refunds still includes, although it has failed since.  Sets
- * *has_failed if any refund has.
- */
-static Numeric
-failed_since(const RecordView *view, const Claim *teller, bool *has_failed)
+/* The tally of all the payment's refunds, older and newer, for one running total. */
+static RefundTally
+tally_of(const RecordView *view, const Claim *total)
 {
-	List *failures = list_copy(view->record->older_failures);
-	Numeric total_at = version_in_seconds(teller->position.version);
-	Numeric sum = NULL;
+	RefundTally tally = *find_tally(view->record->older_tallies, total->event);
 	ListCell *cell;
 
 	foreach (cell, view->parts)
-		failures = append_if_failed(failures, lfirst(cell));
-	foreach (cell, failures)
-	{
-		const FailedRefund *refund = lfirst(cell);
-
-		/* A refund may also be made, counted and turned down within one second. */
-		if ((decimal_compare(refund->version, teller->position.version) > 0 &&
-			 decimal_compare(refund->created, total_at) <= 0) ||
-			(total_at && decimal_compare(refund->created, total_at) == 0 &&
-			 !teller->event->read_at))
-		{
-			sum = decimal_add(sum, refund->amount);
-			*has_failed = true;
-		}
-	}
-	return sum;
+		tally_refund(&tally, lfirst(cell), 1);
+	return tally;
 }
 
 /* Sets the amount refunded, and returns whether that is all that was captured. */
@@ -401,6 +421,7 @@ settle_refunds(RecordView *view, const Evidence *evidence)
 	Numeric *sums = view->sums;
 	bool is_all = evidence->movements.full_refunds > 0;
 	Numeric of_attempts = NULL;
+	Numeric by_alias = evidence->movements.refunded;
 	ListCell *cell;
 
 	sums[AMOUNT_REFUNDED] = decimal_subtract(evidence->movements.refunded, evidence->released);
@@ -409,7 +430,7 @@ settle_refunds(RecordView *view, const Evidence *evidence)
 		const PartView *part = lfirst(cell);
 		const Claim *teller = teller_of(part, AMOUNT_REFUNDED);
 		bool says_all = strings_equal(state_on_payment(leader_of(part)), "refunded");
-		bool has_failed = false;
+		RefundTally tally;
 		Numeric running = decimal_subtract(teller ? teller->event->amounts[AMOUNT_REFUNDED] : NULL,
 										   evidence->released);
 
@@ -419,14 +440,22 @@ settle_refunds(RecordView *view, const Evidence *evidence)
 			sums[AMOUNT_CAPTURED] = running;
 		if (says_all && teller == NULL)
 			running = sums[AMOUNT_CAPTURED];
-		running = decimal_subtract(
-			running, failed_since(view, teller ? teller : leader_of(part), &has_failed));
+		tally = tally_of(view, teller ? teller : leader_of(part));
+		running = decimal_subtract(running, tally.failed);
+
+		/* An alias tells which of the single refunds a total repeats, so the rest can be added. */
+		if (tally.alias)
+		{
+			by_alias = decimal_add(by_alias, remainder_after(running, tally.counted));
+			sums[AMOUNT_REFUNDED] =
+				decimal_max(sums[AMOUNT_REFUNDED], decimal_subtract(by_alias, evidence->released));
+		}
 
 		/* Each attempt has money of its own, whereas the other parts repeat the payment's. */
 		if (part->kind->role == ROLE_OTHER && decimal_is_positive(running))
 			running = of_attempts = decimal_add(of_attempts, running);
 		sums[AMOUNT_REFUNDED] = decimal_max(sums[AMOUNT_REFUNDED], running);
-		is_all |= says_all && !has_failed;
+		is_all |= says_all && tally.failures == 0;
 	}
 
 	if (sums[AMOUNT_REFUNDED] && !decimal_is_positive(sums[AMOUNT_REFUNDED]))

@@ -18,6 +18,15 @@ extern bool payment_has_news(const RecordView *view);
  */
 extern void count_older_part(Record *record, const PartView *part, int sign);
 
+/* Whether the event says that the payment or an attempt has had money refunded. */
+extern bool is_refund_total(const Claim *claim);
+
+/* The event's RefundTally among these, or else a new one that is empty. */
+extern RefundTally *find_tally(const List *tallies, const RecordEvent *total);
+
+/* Adds a refund to the tally, or with a sign of -1 takes it out.  Ignores NULL and other parts. */
+extern void tally_refund(RefundTally *tally, const PartView *part, int sign);
+
 /* The part's claim whose amount the sums lack because of its currency, or NULL. */
 extern const Claim *foreign_amount(const PartView *part);
 

@@ -123,6 +123,9 @@ event_from_extract(const Track *track, const char *event_id, const Extract *extr
 		.created = extract->created,
 		.currency = extract->currency};
 	memcpy(event->amounts, extract->amounts, sizeof(event->amounts));
+	if (rule->kind->role == ROLE_REFUND ||
+		(rule->kind->role == ROLE_OTHER && extract->amounts[AMOUNT_REFUNDED]))
+		event->alias = extract->is_under_alias ? extract->record_id : extract->alias;
 	return event;
 }
 

@@ -69,6 +69,7 @@ typedef struct RecordEvent
 	Numeric created;
 	const char *currency;
 	Numeric amounts[NAMOUNTS];
+	const char *alias; /* of a refund or of an attempt's total of refunds: whose money went back */
 
 	bool is_incoming; /* this is the event that is being applied; not stored */
 } RecordEvent;
@@ -100,14 +101,17 @@ typedef struct Movements
 	int64 dispute_reversals;
 } Movements;
 
-/* A running total includes a refund that was created before it, and failed after it. */
-typedef struct FailedRefund
+/* What some of a payment's single refunds mean for one running total of refunds. */
+typedef struct RefundTally
 {
-	const char *id;
-	Numeric created;
-	Numeric version; /* of the event that says that it failed */
-	Numeric amount;
-} FailedRefund;
+	Numeric version; /* these three are those of the total's event */
+	const char *alias;
+	bool is_read;
+
+	Numeric counted; /* if it has an alias, by the refunds that it may include */
+	Numeric failed;	 /* by those that were created before it, and failed after it */
+	int64 failures;
+} RefundTally;
 
 /* The key under which one track last filed the record. */
 typedef struct RecordLink
@@ -135,7 +139,8 @@ typedef struct Record
 	/* So that a record stays small, its older parts are in sphook.older_part. */
 	int64 nolder;
 	Movements older;
-	List *older_failures; /* the FailedRefunds among them */
+	List *older_tallies;  /* their RefundTally for each running total in the newer parts */
+	Numeric last_failure; /* in seconds; a total that is later includes no older failed refund */
 
 	/* These are not stored. */
 	Revision revision;

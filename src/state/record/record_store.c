@@ -5,16 +5,17 @@
  * The column "content" is a stored format, which every later release must read.  It is
  * made of the arrays of packed.h, whose elements are the fields of record.h:
  *
- *	record		[[part...], [link...], merged_into, nolder, movements, [failure...]]
+ *	record		[[part...], [link...], merged_into, nolder, movements, [tally...],
+ *				 last_failure]
  *	part		[kind, id, [event...]]
  *	event		[id, type, state, version, shape, flags, read_at, [mark...], created,
- *				 currency, total, captured, refunded, disputed, released]
+ *				 currency, total, captured, refunded, disputed, released, alias]
  *	mark		[track, kind, slot, detail]
  *	link		[track, target_id, settings, key, is_waiting, key_setting]
  *	movements	[captured, refunded, disputed, captures, failed_captures, full_refunds,
  *				 open_disputes, lost_disputes, won_disputes, attempted, won, reversed,
  *				 given_back, reversals, dispute_reversals]
- *	failure		[id, created, version, amount]
+ *	tally		[version, alias, is_read, counted, failed, failures]
  */
 #include "postgres.h"
 
@@ -34,6 +35,7 @@ static RevisedTable records = {
 	{"record_store", RECORD_KEY ", content, account, state, event_id, updated_at, revision",
 	 RECORD_KEY, .is_fetched_first = true}};
 static OwnTable older_parts = {"older_part", PART_KEY ", content", PART_KEY};
+static OwnTable of_record = {"older_part", PART_KEY ", content", RECORD_KEY};
 
 #define RECORD_CONTENT 3
 #define RECORD_ACCOUNT 4
@@ -75,7 +77,7 @@ pack_event(const void *element)
 				pack_number(event->created), pack_string(event->currency),
 				pack_number(amounts[AMOUNT_TOTAL]), pack_number(amounts[AMOUNT_CAPTURED]),
 				pack_number(amounts[AMOUNT_REFUNDED]), pack_number(amounts[AMOUNT_DISPUTED]),
-				pack_number(amounts[AMOUNT_RELEASED]));
+				pack_number(amounts[AMOUNT_RELEASED]), pack_string(event->alias));
 }
 
 static void *
@@ -95,6 +97,7 @@ unpack_event(Unpacker *array)
 	event->currency = unpack_string(array);
 	for (int i = 0; i < NAMOUNTS; i++)
 		event->amounts[i] = unpack_number(array);
+	event->alias = unpack_string(array);
 	return event;
 }
 
@@ -175,24 +178,27 @@ unpack_movements(Unpacker array, Movements *sums)
 }
 
 static JsonbValue
-pack_failure(const void *element)
+pack_tally(const void *element)
 {
-	const FailedRefund *refund = element;
+	const RefundTally *tally = element;
 
-	return PACK(pack_string(refund->id), pack_number(refund->created), pack_number(refund->version),
-				pack_number(refund->amount));
+	return PACK(pack_number(tally->version), pack_string(tally->alias),
+				pack_integer(tally->is_read), pack_number(tally->counted),
+				pack_number(tally->failed), pack_integer(tally->failures));
 }
 
 static void *
-unpack_failure(Unpacker *array)
+unpack_tally(Unpacker *array)
 {
-	FailedRefund *refund = palloc(sizeof(FailedRefund));
+	RefundTally *tally = palloc(sizeof(RefundTally));
 
-	refund->id = unpack_name(array);
-	refund->created = unpack_number(array);
-	refund->version = unpack_number(array);
-	refund->amount = unpack_number(array);
-	return refund;
+	tally->version = unpack_number(array);
+	tally->alias = unpack_string(array);
+	tally->is_read = unpack_integer(array) != 0;
+	tally->counted = unpack_number(array);
+	tally->failed = unpack_number(array);
+	tally->failures = unpack_integer(array);
+	return tally;
 }
 
 Record *
@@ -222,7 +228,8 @@ load_one(const char *source, const char *object, const char *id)
 	if (record->nolder == 0)
 		return record;
 	unpack_movements(unpack_array(&content), &record->older);
-	record->older_failures = unpack_list(&content, unpack_failure);
+	record->older_tallies = unpack_list(&content, unpack_tally);
+	record->last_failure = unpack_number(&content);
 	return record;
 }
 
@@ -243,7 +250,7 @@ record_save(Record *record, const char *state, const char *event_id)
 		PACK(pack_list(record->parts, pack_part), pack_list(record->links, pack_link),
 			 pack_string(record->merged_into), pack_integer(record->nolder),
 			 record->nolder > 0 ? pack_movements(&record->older) : pack_string(NULL),
-			 pack_list(record->older_failures, pack_failure));
+			 pack_list(record->older_tallies, pack_tally), pack_number(record->last_failure));
 
 	return revised_save(&records, &record->revision,
 						ARGS(key_of(record), packed_arg(content), arg_text(record->account),
@@ -285,11 +292,25 @@ older_part_take(const Record *record, const char *kind, const char *id)
 List *
 older_parts_take(const Record *record)
 {
-	static OwnTable of_record = {"older_part", PART_KEY ", content", RECORD_KEY};
 	List *parts = own_table_fetch_all(&of_record, ARGS(key_of(record)));
 	ListCell *cell;
 
 	foreach (cell, parts)
 		lfirst(cell) = take_row(lfirst(cell));
+	return parts;
+}
+
+List *
+older_parts_read(const Record *record)
+{
+	List *parts = own_table_fetch_all(&of_record, ARGS(key_of(record)));
+	ListCell *cell;
+
+	foreach (cell, parts)
+	{
+		Unpacker content = unpack_arg(((Arg *) lfirst(cell))[PART_CONTENT]);
+
+		lfirst(cell) = unpack_part(&content);
+	}
 	return parts;
 }

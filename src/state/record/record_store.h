@@ -35,4 +35,7 @@ extern Part *older_part_take(const Record *record, const char *kind, const char 
 /* The same for all of them. */
 extern List *older_parts_take(const Record *record);
 
+/* Returns all of them, and leaves them where they are. */
+extern List *older_parts_read(const Record *record);
+
 #endif

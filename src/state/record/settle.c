@@ -90,7 +90,49 @@ count_as_older(Record *record, const Part *part, const IncomingEvent *incoming, 
 	if (record->nolder > 0)
 		return;
 	record->older = (Movements){0};
-	record->older_failures = NIL;
+	record->older_tallies = NIL;
+	record->last_failure = NULL;
+}
+
+/* The older parts are read only for a total that has an alias, or is as old as a failed one. */
+static void
+start_tally(RefundTally *tally, Record *record, const IncomingEvent *incoming)
+{
+	List *older = NIL;
+	ListCell *cell;
+
+	if (tally->alias || (record->last_failure && decimal_compare(version_in_seconds(tally->version),
+																 record->last_failure) <= 0))
+		older = older_parts_read(record);
+	foreach (cell, older)
+		tally_refund(tally, payment_part(record, lfirst(cell), incoming), 1);
+	record->older_tallies = lappend(record->older_tallies, tally);
+}
+
+/* Leaves the record with a tally of its older parts for each total of refunds, and no others. */
+static void
+tally_older_parts(Record *record, const IncomingEvent *incoming)
+{
+	List *needed = NIL;
+	ListCell *cell;
+
+	for (int i = 0; record->nolder > 0 && i < list_length(record->parts); i++)
+	{
+		const PartView *whole = payment_part(record, list_nth(record->parts, i), incoming);
+
+		foreach (cell, (whole ? whole->claims : NIL))
+		{
+			RefundTally *tally;
+
+			if (!is_refund_total(lfirst(cell)))
+				continue;
+			tally = find_tally(record->older_tallies, ((Claim *) lfirst(cell))->event);
+			if (!list_member_ptr(record->older_tallies, tally))
+				start_tally(tally, record, incoming);
+			needed = list_append_unique_ptr(needed, tally);
+		}
+	}
+	record->older_tallies = needed;
 }
 
 /* Returns the part, after making it the newest. */
@@ -217,6 +259,7 @@ record_add_event(Record *record, const IncomingEvent *incoming)
 	record_has_body(record, incoming->track, incoming->event_id, incoming->extracts);
 	foreach (cell, incoming->extracts)
 		add_extract(record, incoming, lfirst(cell));
+	tally_older_parts(record, incoming);
 	return true;
 }
 
@@ -248,6 +291,7 @@ record_take_alias(Record *record, const IncomingEvent *incoming, const char *ali
 		part_forget_events(part, incoming->track, incoming->machine);
 		move_out_older_parts(record, incoming);
 	}
+	tally_older_parts(record, incoming);
 	return parts ? other : NULL;
 }
 
