@@ -69,6 +69,24 @@ for (const [shape, sql, FULL] of [['one sync', ONE_SYNC, 50], ['two syncs', TWO_
     assert.deepEqual(await shop.conflicts(), []);
   });
 
+  scenario(`${shape}: a sum that the application has edited stays until the sum changes`, sql, async (shop) => {
+    const payment = paymentObjects(1);
+    const refund = (id, status, after) => event('refund.updated', { ...payment.refund(status), id, amount: 1000 }, { after });
+    await shop.send(checkout(payment), refund('re_a', 'pending', 100));
+    await shop.run('UPDATE orders SET refunded = 7');
+    assert.equal(await shop.send(charged(payment), refunded(payment, 1000, 100), refund('re_a', 'succeeded', 150)), 'stale stale stale');
+    assert.equal(await shop.order(1), 'paid 7');
+
+    assert.equal(await shop.send(refund('re_b', 'succeeded', 200)), 'applied');
+    assert.equal(await shop.order(1), `paid ${2 * PART}`);
+    await shop.send(refund('re_b', 'failed', 300));
+    assert.equal(await shop.order(1), `paid ${PART}`, 'even to what it was before');
+
+    await shop.run('UPDATE orders SET refunded = 7');
+    await shop.refresh('payment', payment.intent('succeeded'));
+    assert.equal(await shop.order(1), `paid ${PART}`, 'or it is read');
+  });
+
   scenario(`${shape}: an order that was refunded and paid again is paid`, sql, async (shop) => {
     const events = (first, second) => [
       checkout(first, { payment_status: 'unpaid' }), event('charge.captured', first.charge(), { after: 10 }), refunded(first, 5000, 20), checkout(second, {}, 100),
@@ -88,6 +106,21 @@ for (const [shape, sql, FULL] of [['one sync', ONE_SYNC, 50], ['two syncs', TWO_
     assert.deepEqual(await shop.conflicts(), []);
   });
 }
+
+scenario('each of two syncs of a payment writes only the sums that change', `${ONE_SYNC}
+  CREATE TABLE sales (id text PRIMARY KEY, captured numeric, refunded numeric);
+  SELECT sphook_sync('sales', 'stripe', 'sales', 'payment', state_column => NULL,
+                     columns => '{"captured": "money.captured", "refunded": "money.refunded"}', options => '{"on_missing": "insert"}')`, async (shop) => {
+  const payment = paymentObjects(1);
+  await shop.send(checkout(payment));
+  await shop.run('UPDATE sales SET captured = 45');
+  await shop.send(refunded(payment, 1000));
+  assert.deepEqual([await shop.order(1), await shop.lines('TABLE sales')], ['paid 10', ['pi_1 45 10.00']]);
+
+  await shop.run("DELETE FROM sales; INSERT INTO sales VALUES ('pi_1')");
+  await shop.send(refunded(payment, 2000, 300));
+  assert.deepEqual(await shop.lines('TABLE sales'), ['pi_1 50.00 20.00'], 'or that the row lacks');
+});
 
 scenario('a row that gets a new primary key keeps its order of events', TWO_SYNCS, async (shop) => {
   const payment = paymentObjects(1);

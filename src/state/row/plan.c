@@ -18,6 +18,7 @@ plan_row(RowPlan *plan)
 	plan->columns = 0;
 	plan->children = plan->conflicts = NIL;
 	plan->state = NULL;
+	plan->sums = NULL;
 	plan->is_blocked = false;
 	plan->givers = palloc0(ncolumns * sizeof(Claim *));
 	plan->values = palloc(ncolumns * sizeof(Arg));

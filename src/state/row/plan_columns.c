@@ -3,8 +3,9 @@
  *		The values that a row's records give to one sync's columns and child tables.
  *
  * A column is written when the event that gives its value is new, or its record has just
- * become the one that the row shows.  Otherwise it is left as it is, even if the application
- * has changed it, and no body is read for it.
+ * become the one that the row shows.  No one event gives a sum of money, so that is written when
+ * it changes.  Otherwise a column is left as it is, even if the application has changed it, and
+ * no body is read for it.
  */
 #include "postgres.h"
 
@@ -277,6 +278,21 @@ clear_column(RowPlan *plan, int position)
 		set_column(plan, position, column_from_json(column, slice_of("0")), NULL);
 }
 
+/*
+ * Notes the sum that a column is given, and returns whether the row has been given just that.  An
+ * empty column is filled anyway, since its row may have been inserted again.
+ */
+static bool
+repeats_sum(RowPlan *plan, int position, const FieldValue *sum, const Offer *offer)
+{
+	const char *entry = psprintf(" %d:%.*s ", position, (int) sum->json.len, sum->json.data);
+
+	plan->sums = plan->sums ? psprintf("%s%s", plan->sums, entry) : entry;
+	return offer && offer->link->is_shown && offer->link->sums &&
+		   strstr(offer->link->sums, entry) && !plan->values[position].isnull &&
+		   plan->scope == SCOPE_CHANGES && !plan->is_replay;
+}
+
 static void
 plan_column(RowPlan *plan, int position, bool has_lost_record)
 {
@@ -308,6 +324,10 @@ plan_column(RowPlan *plan, int position, bool has_lost_record)
 	chosen = choose_value(plan, position, all.tied, values);
 	value = list_nth(all.tied, chosen);
 	offer = offer_to_write(plan, &all, &value->claim);
+	if (slot_at(plan->row->track->rules, position - FIRST_COPIED_COLUMN)->kind != SLOT_VALUE &&
+		(offer || plan->has_news) && value->json.data &&
+		repeats_sum(plan, position, value, offer) && !has_lost_record)
+		return;
 	if (offer && !longest_list(value)->is_erased)
 		set_column(plan, position, values[chosen], offer->carriers ? &value->claim : NULL);
 }

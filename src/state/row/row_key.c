@@ -8,7 +8,7 @@
  *	key			[[link...], stamp, word, state, seen, original, has_conflicts, is_accepted,
  *				 [decision...], left_track, left_event, nothers, [money...], was_unexpected,
  *				 was_ahead]
- *	link		[track, record_id, is_shown]
+ *	link		[track, record_id, is_shown, sums]
  *	decision	[track, event_id, is_accepted, is_refused, is_resolved, refused_column,
  *				 forced_state]
  *	money		[track, currency, captured, refunded, disputed, holders, held_captured,
@@ -32,7 +32,7 @@ pack_link(const void *element)
 	const KeyLink *link = element;
 
 	return PACK(pack_string(link->track), pack_string(link->record_id),
-				pack_integer(link->is_shown));
+				pack_integer(link->is_shown), pack_string(link->sums));
 }
 
 static void *
@@ -43,6 +43,7 @@ unpack_link(Unpacker *array)
 	link->track = unpack_name(array);
 	link->record_id = unpack_name(array);
 	link->is_shown = unpack_integer(array) != 0;
+	link->sums = unpack_string(array);
 	return link;
 }
 

@@ -18,7 +18,8 @@ typedef struct KeyLink
 {
 	const char *track;
 	const char *record_id;
-	bool is_shown; /* the row has been given this record's values */
+	bool is_shown;	  /* the row has been given this record's values */
+	const char *sums; /* what it was then given for each column of money, as " column:value " */
 
 	RecordView *view; /* not stored */
 } KeyLink;

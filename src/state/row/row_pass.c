@@ -136,8 +136,15 @@ finish_pass(RowWork *work, RowPlan *plan)
 		}
 	}
 	foreach (cell, key->links)
-		if (is_link_of(lfirst(cell), track) && plan->row->found)
-			((KeyLink *) lfirst(cell))->is_shown = list_member_ptr(records->current, lfirst(cell));
+	{
+		KeyLink *link = lfirst(cell);
+
+		if (!is_link_of(link, track) || !plan->row->found)
+			continue;
+		link->is_shown = list_member_ptr(records->current, link);
+		if (plan->sums || !link->is_shown)
+			link->sums = link->is_shown ? plan->sums : NULL;
+	}
 	if (key->waiting_since != 0)
 		work->outcome->woken = lappend(work->outcome->woken, key);
 	key->waiting_since = 0;

@@ -56,7 +56,8 @@ typedef struct RowPlan
 	int from;
 	int to;
 	Given given;
-	List *children; /* ChildPlans */
+	List *children;	  /* ChildPlans */
+	const char *sums; /* for KeyLink.sums; NULL if they are to stay as they are */
 
 	const Claim *state;	   /* the track's claim that gives the records their state, or NULL */
 	bool is_blocked;	   /* by the option "expect" */
