@@ -9,8 +9,23 @@
 #error "sphook needs PostgreSQL 14 or later"
 #endif
 
+#include "nodes/pg_list.h"
+
 #if PG_VERSION_NUM >= 160000
 #include "varatt.h"
+#endif
+
+/*
+ * Loops over a List of pointers, as 17's macro does.  The outer loop runs once, and only declares
+ * the variable.  Before 17, foreach_delete_current() works only with foreach().
+ */
+#ifndef foreach_ptr
+#define foreach_ptr(type, var, list)                                                               \
+	for (type *var = NULL, *var##__once = (type *) 1; var##__once; var##__once = NULL)             \
+		for (ForEachState var##__state = {(list), 0};                                              \
+			 var##__state.i < list_length(var##__state.l) &&                                       \
+			 ((var) = lfirst(&var##__state.l->elements[var##__state.i]), true);                    \
+			 var##__state.i++)
 #endif
 
 #if PG_VERSION_NUM < 150000

@@ -87,20 +87,6 @@ sphook_track_problem(PG_FUNCTION_ARGS)
 	PG_RETURN_NULL();
 }
 
-/* A sum of money and a constant are not read from any one path. */
-static bool
-needs_path(const Rules *rules, int slot)
-{
-	ListCell *rule_cell;
-	ListCell *cell;
-
-	foreach (rule_cell, rules->all_rules)
-		foreach (cell, ((Rule *) lfirst(rule_cell))->values[slot])
-			if (((ValueSource *) lfirst(cell))->constant.data)
-				return false;
-	return slot_at(rules, slot)->kind == SLOT_VALUE;
-}
-
 /*
  * sphook.track_paths(track text) returns each path that the track reads, with
  * the column's name if the value is only copied.  A column that needs no path
@@ -123,9 +109,6 @@ sphook_track_paths(PG_FUNCTION_ARGS)
 		if (!strings_equal(use->column, ""))
 			result_put(fcinfo, ARGS(arg_text(use->path), arg_text(use->column)));
 	}
-	for (int i = 0; i < track->rules->ncopied; i++)
-		if (!needs_path(track->rules, i))
-			result_put(fcinfo, ARGS(arg_text(NULL), arg_text(slot_at(track->rules, i)->column)));
 	return (Datum) 0;
 }
 

@@ -28,6 +28,7 @@
 #include "jobs/payload.h"
 #include "state/table/column.h"
 #include "state/track/value.h"
+#include "state/track/version.h"
 #include "text/format_settings.h"
 #include "text/json_scan.h"
 #include "text/text.h"
@@ -159,18 +160,6 @@ unix_time(const char *seconds)
 	return DirectFunctionCall1(float8_timestamptz, number);
 }
 
-/* The input function of timestamp would drop a zone, and so give another time. */
-static char *
-zoned_time_text(const char *text)
-{
-	int level = pin_format_settings();
-	Datum time =
-		DirectFunctionCall3(timestamptz_in, CStringGetDatum(text), InvalidOid, Int32GetDatum(-1));
-
-	unpin_format_settings(level);
-	return utc_text(time);
-}
-
 static _Noreturn void
 report_changed_value(const Column *column)
 {
@@ -255,8 +244,8 @@ column_from_json(Column *column, Slice span)
 	const char *text;
 	Arg value;
 
-	/* The span is valid JSON, so its first character tells its kind.  "n" begins null. */
-	if (span.data == NULL || span.data[0] == 'n')
+	/* The span is valid JSON, so its first character tells its kind. */
+	if (!has_value(span))
 		return arg_null(type);
 	if (span.len > MAX_COPIED_BYTES)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -286,7 +275,10 @@ column_from_json(Column *column, Slice span)
 		text = utc_text(unix_time(text));
 	}
 	else if (type == TIMESTAMPOID)
-		text = zoned_time_text(text);
+	{
+		/* The input function of timestamp would drop a zone, and so give another time. */
+		text = utc_text(TimestampTzGetDatum(time_from_text(text)));
+	}
 	else if (type == INT2OID || type == INT4OID || type == INT8OID)
 		text = integer_text(column, text);
 	else if (type == VARCHAROID && column->base_typmod >= 0 &&

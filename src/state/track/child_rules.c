@@ -19,9 +19,9 @@
 static ValueSource *
 source_at(int path)
 {
-	ValueSource *source = palloc(sizeof(ValueSource));
+	ValueSource *source = plain_source(NULL);
 
-	*source = (ValueSource){.form = FORM_UNCHANGED, .path = path, .withheld_by = NO_PATH};
+	source->path = path;
 	return source;
 }
 
@@ -31,7 +31,6 @@ bind_to_element(ChildRules *child, ValueSource *source)
 {
 	PathSet *paths = &child->paths;
 
-	source->withheld_by = NO_PATH;
 	source->path =
 		source->constant.data ? NO_PATH : watch_path(paths, source->from ? source->from : "");
 	if (source->form != FORM_MONEY && source->form != FORM_MINOR)
@@ -64,7 +63,6 @@ compile_columns(ChildRules *child, const Section *entry)
 	List *names = copied ? section_keys(copied) : NIL;
 	const char *given = section_string(entry, "key_column");
 	const char *key_column = given ? given : "id";
-	ValueSource *id = source_at(NO_PATH);
 	ListCell *cell;
 
 	if (list_length(names) > MAX_COPIED_COLUMNS)
@@ -76,9 +74,9 @@ compile_columns(ChildRules *child, const Section *entry)
 	child->sources = palloc((list_length(names) + 1) * sizeof(List *));
 	child->paths.paths = list_make1(body_path_parse(ELEMENT_STEP));
 
-	id->from = "id";
 	add_column(child, key_column,
-			   section_value(entry, "key") ? section_sources(entry, "key") : list_make1(id));
+			   section_value(entry, "key") ? section_sources(entry, "key") :
+											 list_make1(plain_source("id")));
 	foreach (cell, names)
 	{
 		if (strcmp(lfirst(cell), key_column) == 0 ||

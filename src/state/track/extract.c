@@ -316,16 +316,6 @@ with_element(const Rules *rules, const LocatedEvent *event, Slice element)
 	return located;
 }
 
-/* A filter under "also" says whether a thing is there at all, so a read is no exception. */
-static bool
-further_filter_holds(const BoundFilter *bound, const LocatedEvent *event)
-{
-	for (int i = 0; bound->filter && i < bound->filter->npaths; i++)
-		if (!filter_entry_holds(bound->filter, i, span_at(event, bound->paths[i])))
-			return false;
-	return true;
-}
-
 /* Appends what one of the rules under "also" reads from the event. */
 static List *
 extract_further(List *extracts, const Rules *rules, const Rule *rule, const LocatedEvent *event)
@@ -348,9 +338,13 @@ extract_further(List *extracts, const Rules *rules, const Rule *rule, const Loca
 	for (int i = 0; i < count; i++)
 	{
 		LocatedEvent located = elements ? with_element(rules, event, elements[i]) : *event;
+		LocatedEvent as_event = located;
 
 		CHECK_FOR_INTERRUPTS();
-		if (further_filter_holds(&rule->filter, &located))
+
+		/* A filter under "also" says whether a thing is there at all, so a read is no exception. */
+		as_event.read_of = NULL;
+		if (filter_holds(rules, &rule->filter, &as_event, false))
 			extracts = lappend(extracts, extract_by_rule(rules, rule, &located));
 	}
 	return extracts;

@@ -42,7 +42,7 @@ typedef struct ListOnPath
 typedef struct Watch
 {
 	int slot;
-	bool is_for_cuts;
+	bool may_be_cut;
 	List *lists;  /* for cuts: ListOnPaths */
 	List *routes; /* for absence: for each source, the indexes of its path's prefixes, in order */
 } Watch;
@@ -127,30 +127,6 @@ route_of(Rules *rules, const ValueSource *source)
 	return route;
 }
 
-static void
-add_watch(Rule *rule, Watch watch)
-{
-	rule->watches = lappend(rule->watches, memcpy(palloc(sizeof(Watch)), &watch, sizeof(Watch)));
-}
-
-void
-watch_for_absence(Rules *rules, int slot)
-{
-	ListCell *rule_cell;
-	ListCell *cell;
-
-	foreach (rule_cell, (rules->api_version_path == NO_PATH ? NIL : rules->all_rules))
-	{
-		Rule *rule = lfirst(rule_cell);
-		List *routes = NIL;
-
-		foreach (cell, rule->values[slot])
-			routes = lappend(routes, route_of(rules, lfirst(cell)));
-		if (routes != NIL && !list_member_ptr(routes, NIL))
-			add_watch(rule, (Watch){.slot = slot, .routes = routes});
-	}
-}
-
 /* A count or a last element depends on the whole list, even where the path has a match. */
 static bool
 needs_whole_list(Datum jsonpath)
@@ -190,20 +166,24 @@ lists_on_path(Rules *rules, const ValueSource *source)
 }
 
 void
-watch_for_cuts(Rules *rules, int slot)
+watch_slot(Rules *rules, int slot, bool may_be_cut)
 {
-	ListCell *rule_cell;
-	ListCell *cell;
-
-	foreach (rule_cell, rules->all_rules)
+	foreach_ptr (Rule, rule, rules->all_rules)
 	{
-		Rule *rule = lfirst(rule_cell);
-		List *lists = NIL;
+		Watch watch = {slot, may_be_cut && rule->values[slot] != NIL};
 
-		foreach (cell, rule->values[slot])
-			lists = list_concat(lists, lists_on_path(rules, lfirst(cell)));
-		if (rule->values[slot] != NIL)
-			add_watch(rule, (Watch){.slot = slot, .is_for_cuts = true, .lists = lists});
+		foreach_ptr (const ValueSource, source, rule->values[slot])
+		{
+			if (may_be_cut)
+				watch.lists = list_concat(watch.lists, lists_on_path(rules, source));
+			if (rules->api_version_path != NO_PATH)
+				watch.routes = lappend(watch.routes, route_of(rules, source));
+		}
+		if (list_member_ptr(watch.routes, NIL))
+			watch.routes = NIL;
+		if (watch.may_be_cut || watch.routes != NIL)
+			rule->watches =
+				lappend(rule->watches, memcpy(palloc(sizeof(Watch)), &watch, sizeof(Watch)));
 	}
 }
 
@@ -228,7 +208,7 @@ is_absent_everywhere(const LocatedEvent *event, const List *routes)
 	foreach (cell, routes)
 		if (!is_absent(event, lfirst(cell)))
 			return false;
-	return true;
+	return routes != NIL;
 }
 
 static bool
@@ -376,15 +356,14 @@ find_gaps(const Rules *rules, const Extract *extract)
 	foreach (cell, extract->rule->watches)
 	{
 		const Watch *watch = lfirst(cell);
-		Slice cut = watch->is_for_cuts ? find_cut_list(watch, extract) : NO_SLICE;
+		Slice cut = watch->may_be_cut ? find_cut_list(watch, extract) : NO_SLICE;
 		Gap *gap;
 
-		if (watch->is_for_cuts ? cut.data == NULL :
-								 !is_absent_everywhere(&extract->event, watch->routes))
+		if (cut.data == NULL && !is_absent_everywhere(&extract->event, watch->routes))
 			continue;
 		gap = palloc(sizeof(Gap));
-		*gap = (Gap){gap_name(slot_at(rules, watch->slot)), watch->is_for_cuts,
-					 watch->is_for_cuts ? hash_ids(cut) : api_version_of(rules, extract)};
+		*gap = (Gap){gap_name(slot_at(rules, watch->slot)), cut.data != NULL,
+					 cut.data ? hash_ids(cut) : api_version_of(rules, extract)};
 		gaps = lappend(gaps, gap);
 	}
 	return gaps;

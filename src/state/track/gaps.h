@@ -25,10 +25,9 @@ gap_name(const Slot *slot)
 }
 
 /* Prepares for finding the gaps of a slot, whose bound sources have their whole paths in "from". */
-extern void watch_for_absence(Rules *rules, int slot);
-extern void watch_for_cuts(Rules *rules, int slot);
+extern void watch_slot(Rules *rules, int slot, bool may_be_cut);
 
-/* Returns the event's Gaps.  Never raises. */
+/* Returns the event's Gaps, at most one for each slot.  Never raises. */
 extern List *find_gaps(const Rules *rules, const Extract *extract);
 
 typedef enum Presence

@@ -100,9 +100,9 @@ bind_key(Rules *rules, Rule *rule, const Section *section, const char *key)
 static List *
 bind_path(Rules *rules, const Rule *rule, const char *path)
 {
-	ValueSource source = {.from = path, .form = FORM_UNCHANGED};
-
-	return path && path_or_root(path) ? bind_sources(rules, rule, list_make1(&source)) : NIL;
+	return path && path_or_root(path) ?
+			   list_make1(bind_source(rules, rule, plain_source(path), path, NULL)) :
+			   NIL;
 }
 
 List *
@@ -146,10 +146,9 @@ bind_source(Rules *rules, const Rule *rule, const ValueSource *source, const cha
 {
 	ValueSource *bound = memcpy(palloc(sizeof(ValueSource)), source, sizeof(ValueSource));
 
-	bound->path = bound->withheld_by = NO_PATH;
+	bound->path = use_path(&rules->paths, source->constant.data ? NULL : path, column);
 	if (source->constant.data)
 		return bound;
-	bound->path = use_path(&rules->paths, path, column);
 	bound->is_outside_reads = is_outside_reads(rules, path);
 	if (source->form == FORM_MONEY || source->form == FORM_MINOR)
 		bound->currency = source->currency_from ? bind_path(rules, rule, source->currency_from) :
@@ -220,24 +219,19 @@ new_rules(void)
 	return rules;
 }
 
-const Rules *
-rules_for_track(const TrackSettings *settings)
+Rules *
+rules_for_track(const char *key_path, const char *state_path, const char *version_path)
 {
 	Rules *rules = new_rules();
 	Rule *rule = palloc0(sizeof(Rule));
 
-	rule->event_types = settings->event_types;
 	rule->each = rule->object_path = NO_PATH;
-	rule->record_id = bind_path(rules, rule, settings->key_path);
+	rule->record_id = bind_path(rules, rule, key_path);
 	rule->kind = add_part_kind(rules, NULL, OWN_PART);
-	rule->word = bind_path(rules, rule, settings->state_path);
-	rule->version_path = use_path(&rules->paths, settings->version_path, NULL);
-	rule->state_map = settings->state_map;
+	rule->word = bind_path(rules, rule, state_path);
+	rule->version_path = use_path(&rules->paths, version_path, NULL);
 	rule->has_content = true;
-
 	rules->rules = rules->all_rules = list_make1(rule);
-	rules->except_types = settings->except_types;
-	rules->tie_order = settings->tie_order;
 	return rules;
 }
 

@@ -1,6 +1,6 @@
 /*
  * object.h
- *		Compiling an object's definition into Rules.
+ *		Compiling Rules: object.c from an object's definition, and sync_rules.c for a sync.
  */
 #ifndef SPHOOK_OBJECT_H
 #define SPHOOK_OBJECT_H
@@ -8,20 +8,25 @@
 #include "scheme/definition.h"
 #include "state/track/rules.h"
 
-/* A plain track's settings.  A path may be NULL. */
-typedef struct TrackSettings
-{
-	List *event_types;
-	List *except_types;
-	List *tie_order;
-	const char *key_path;
-	const char *state_path;
-	const char *version_path;
-	Jsonb *state_map;
-} TrackSettings;
+/* Builds a plain track's single rule, from paths that may be NULL.  The caller adds the rest. */
+extern Rules *rules_for_track(const char *key_path, const char *state_path,
+							  const char *version_path);
 
-/* Builds a plain track's single rule.  The result points to the settings' values. */
-extern const Rules *rules_for_track(const TrackSettings *settings);
+/* A sync's arguments, and its object's definition. Only the filter may be NULL. */
+typedef struct SyncSettings
+{
+	const char *object;
+	Jsonb *definition;
+	Jsonb *columns;
+	Jsonb *filter;
+	Jsonb *options;
+} SyncSettings;
+
+/*
+ * Raises, naming the offending key, if a setting is bad.  Syncs that have the
+ * same settings share the result, which lasts as long as the current context.
+ */
+extern const Rules *rules_for_sync(const SyncSettings *settings);
 
 /*
  * Compiles all but what a sync's arguments add.  Raises an error that names the

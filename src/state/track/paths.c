@@ -20,13 +20,10 @@ join_paths(const char *outer, const char *inner)
 }
 
 int
-watch_path(PathSet *set, const char *text)
+add_path(PathSet *set, BodyPath *path)
 {
-	BodyPath *path = text ? path_or_root(text) : NULL;
 	ListCell *cell;
 
-	if (path == NULL)
-		return NO_PATH;
 	foreach (cell, set->paths)
 		if (body_path_equal(lfirst(cell), path))
 			return foreach_current_index(cell);
@@ -35,15 +32,20 @@ watch_path(PathSet *set, const char *text)
 }
 
 int
+watch_path(PathSet *set, const char *text)
+{
+	BodyPath *path = text ? path_or_root(text) : NULL;
+
+	return path ? add_path(set, path) : NO_PATH;
+}
+
+int
 use_path(PathSet *set, const char *text, const char *column)
 {
+	PathUse *use = palloc(sizeof(PathUse));
 	int path = watch_path(set, text);
-	PathUse *use;
 
-	if (path == NO_PATH)
-		return NO_PATH;
-	use = palloc(sizeof(PathUse));
-	*use = (PathUse){text, column};
+	*use = (PathUse){path == NO_PATH ? NULL : text, column};
 	set->uses = lappend(set->uses, use);
 	return path;
 }

@@ -9,8 +9,8 @@
 #define SPHOOK_PATHS_H
 
 #include "datatype/timestamp.h"
-#include "nodes/pg_list.h"
 
+#include "compat.h"
 #include "text/filter.h"
 
 #define NO_PATH (-1)
@@ -18,10 +18,10 @@
 /* The first step of a path that starts at an element of a rule's "each". */
 #define ELEMENT_STEP "@"
 
-/* For messages about paths that the provider does not sign. */
+/* For messages about paths that the provider does not sign, and columns that nothing fills. */
 typedef struct PathUse
 {
-	const char *path;
+	const char *path;	/* NULL for a value that needs none, such as a constant */
 	const char *column; /* NULL if the path decides which row moves, or where to */
 } PathUse;
 
@@ -76,13 +76,16 @@ extern BodyPath *path_or_root(const char *text);
 extern const char *join_paths(const char *outer, const char *inner);
 
 /*
- * Adds a path, and returns its index, or NO_PATH if the text is NULL or is not a
- * path.  column names the column that the value is copied into, if any.
+ * Notes a use of a path, and returns its index, or NO_PATH if the text is NULL or is
+ * not a path.  column names the column that the value is copied into, if any.
  */
 extern int use_path(PathSet *set, const char *text, const char *column);
 
 /* The same for a path that is looked at, but whose value is not used. */
 extern int watch_path(PathSet *set, const char *text);
+
+/* The same for one that has been parsed. */
+extern int add_path(PathSet *set, BodyPath *path);
 
 /* Parses a filter, which may be NULL, and adds its paths to the set. */
 extern BoundFilter filter_bind(PathSet *set, Jsonb *definition);

@@ -18,7 +18,6 @@
 #include "state/track/child_rules.h"
 #include "state/track/gaps.h"
 #include "state/track/object.h"
-#include "state/track/sync_rules.h"
 #include "text/compare.h"
 
 #define MAX_EXPECTED 8
@@ -113,15 +112,15 @@ bind_for_rule(Rules *rules, const Rule *rule, ValueSource asked, const Slot *slo
 	size_t length = field_name_length(rules, from);
 	const char *name = pnstrdup(from, length ? length : strcspn(from, "."));
 	const char *inner = length ? from + length + (from[length] != '\0') : from;
-	ValueSource whole = {.form = FORM_UNCHANGED};
+	const char *column = slot->field ? NULL : slot->column;
 	const List *starts = length			   ? field_sources(rule, name) :
-						 rule->object_text ? list_make1(&whole) :
+						 rule->object_text ? list_make1(plain_source(NULL)) :
 											 NIL;
 	List *sources = NIL;
 	ListCell *cell;
 
 	if (asked.constant.data)
-		return list_make1(bind_source(rules, rule, &asked, NULL, NULL));
+		return list_make1(bind_source(rules, rule, &asked, NULL, column));
 	if (asked.currency_from)
 	{
 		const List *field = field_sources(rule, asked.currency_from);
@@ -134,8 +133,7 @@ bind_for_rule(Rules *rules, const Rule *rule, ValueSource asked, const Slot *slo
 	{
 		ValueSource source = combine(lfirst(cell), &asked, inner, slot);
 		const char *path = join_paths(source_start(rule, &source), inner);
-		ValueSource *bound =
-			bind_source(rules, rule, &source, path, slot->field ? NULL : slot->column);
+		ValueSource *bound = bind_source(rules, rule, &source, path, column);
 
 		if (bound == NULL)
 			report_invalid_source(slot, "has too many steps");
@@ -191,6 +189,8 @@ bind_slot(Rules *rules, Slot named, const List *asked)
 	if (slot->kind != SLOT_VALUE && (list_length(asked) > 1 || slot->column == NULL))
 		report_invalid_source(slot, "names a sum of money, which must be a column's only source");
 	rules->slots = lappend(rules->slots, slot);
+	if (slot->kind != SLOT_VALUE && slot->field == NULL)
+		(void) use_path(&rules->paths, NULL, slot->column);
 
 	foreach (rule_cell, rules->all_rules)
 	{
@@ -229,10 +229,8 @@ sources_in_first_element(const ChildRules *child, int column)
 		{
 			const char *first = join_paths(((ValueSource *) lfirst(list_cell))->from, "0");
 			const char *inner = ((ValueSource *) lfirst(cell))->from;
-			ValueSource *source = palloc(sizeof(ValueSource));
 
-			*source = (ValueSource){join_paths(first, inner ? inner : ""), .form = FORM_UNCHANGED};
-			sources = lappend(sources, source);
+			sources = lappend(sources, plain_source(join_paths(first, inner ? inner : "")));
 		}
 	return sources;
 }
@@ -252,85 +250,60 @@ add_child_slots(Rules *rules, ChildRules *child)
 		if (sources && child->has_money)
 			((ValueSource *) linitial(sources))->currency = bind_currency(rules, lfirst(cell));
 	}
-	watch_for_cuts(rules, child->slot);
-	watch_for_absence(rules, child->slot);
+	watch_slot(rules, child->slot, true);
 
 	for (int i = CHILD_KEY + 1; i < child->ncolumns; i++)
 	{
 		Slot slot = {.column = psprintf("%s.%s", child->name, child->columns[i])};
 
-		watch_for_absence(rules, bind_slot(rules, slot, sources_in_first_element(child, i)));
+		watch_slot(rules, bind_slot(rules, slot, sources_in_first_element(child, i)), false);
 	}
 }
 
-static JsonbValue *
-string_value(const char *string)
-{
-	JsonbValue *value = palloc(sizeof(JsonbValue));
-
-	*value = (JsonbValue){.type = jbvString,
-						  .val.string = {(int) strlen(string), unconstify(char *, string)}};
-	return value;
-}
-
-static List *
-column_names(Jsonb *columns)
-{
-	if (columns == NULL)
-		return NIL;
-	if (!JB_ROOT_IS_OBJECT(columns))
-		ereport(ERROR,
-				(errcode(ERRCODE_INVALID_PARAMETER_VALUE), errmsg("columns must be a JSON object"),
-				 errhint("For example {\"total\": \"amount_total\"}.")));
-	if (JB_ROOT_COUNT(columns) > MAX_COPIED_COLUMNS)
-		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
-						errmsg("a sync can copy at most %d columns", MAX_COPIED_COLUMNS),
-						errhint("Copy the whole object into a jsonb column, with the path \"\".")));
-	return section_keys(&(Section){&columns->root});
-}
-
 static void
-add_slots(Rules *rules, Jsonb *columns, const Section *options)
+add_slots(Rules *rules, const Section *columns, const Section *options)
 {
-	List *copied = column_names(columns);
-	const Section *expect = options ? section_object(options, "expect") : NULL;
+	List *copied = section_keys(columns);
+	const Section *expect = section_object(options, "expect");
 	List *expected = expect ? section_keys(expect) : NIL;
-	const JsonbValue *key = options ? section_value(options, "key") : NULL;
+	const JsonbValue *key = section_value(options, "key");
 	int nslots = list_length(copied) + list_length(expected) + 2;
 	ListCell *cell;
 
+	if (list_length(copied) > MAX_COPIED_COLUMNS)
+		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
+						errmsg("a sync can copy at most %d columns", MAX_COPIED_COLUMNS),
+						errhint("Copy the whole object into a jsonb column, with the path \"\".")));
 	if (list_length(expected) > MAX_EXPECTED)
 		section_refuse(options, "expect", psprintf("can have at most %d fields", MAX_EXPECTED));
 	rules->ncopied = list_length(copied);
 	rules->nexpected = list_length(expected);
-	rules->children = options ? compile_children(options) : NIL;
+	rules->children = compile_children(options);
 	foreach (cell, rules->children)
 		nslots += ((ChildRules *) lfirst(cell))->ncolumns;
 	foreach (cell, rules->all_rules)
 		((Rule *) lfirst(cell))->values = palloc0(nslots * sizeof(List *));
 
 	foreach (cell, copied)
-	{
-		int slot = add_slot(rules, (Slot){.column = lfirst(cell)},
-							section_value(&(Section){&columns->root}, lfirst(cell)));
-
-		watch_for_cuts(rules, slot);
-		watch_for_absence(rules, slot);
-	}
+		watch_slot(
+			rules,
+			add_slot(rules, (Slot){.column = lfirst(cell)}, section_value(columns, lfirst(cell))),
+			true);
 	foreach (cell, expected)
 	{
 		Slot slot = {.column = section_string(expect, lfirst(cell)), .field = lfirst(cell)};
+		JsonbValue path = {jbvString, .val.string = {(int) strlen(slot.field), lfirst(cell)}};
 
 		if (slot.column == NULL)
 			section_refuse(expect, slot.field, "must be the name of a column");
-		(void) add_slot(rules, slot, string_value(slot.field));
+		(void) add_slot(rules, slot, &path);
 	}
 	rules->key_slot = key ? add_slot(rules, (Slot){0}, key) : NO_SLOT;
 	if (key)
-		watch_for_absence(rules, rules->key_slot);
+		watch_slot(rules, rules->key_slot, false);
 
 	/* The object decides nothing, so it must not count among the paths that need a signature. */
-	rules->object_slot = add_slot(rules, (Slot){.column = ""}, string_value(""));
+	rules->object_slot = bind_slot(rules, (Slot){.column = ""}, list_make1(plain_source("")));
 	foreach (cell, rules->all_rules)
 		((Rule *) lfirst(cell))->may_raise |=
 			key && value_may_raise(((Rule *) lfirst(cell))->values[rules->key_slot]);
@@ -346,14 +319,12 @@ add_filter(Rules *rules, Jsonb *filter)
 
 	rules->filter = filter_bind(&rules->paths, filter);
 	for (int i = 0; rules->filter.filter && i < rules->filter.filter->npaths; i++)
+	{
 		rules->filters_object |= is_inside_object(rules, rules->filter.filter->paths[i]);
-	foreach (cell, rules->untrusted)
-		for (int i = 0; rules->filter.filter && i < rules->filter.filter->npaths; i++)
+		foreach (cell, rules->untrusted)
 			if (rules->filter.paths[i] == ((Untrusted *) lfirst(cell))->path)
-			{
 				rules->untrusted = foreach_delete_current(rules->untrusted, cell);
-				break;
-			}
+	}
 }
 
 static const char *
@@ -380,20 +351,20 @@ compile_sync(void *arg)
 {
 	const SyncSettings *settings = arg;
 	Rules *rules = compile_object(settings->object, settings->definition);
-	Section given = {settings->options ? &settings->options->root : NULL, "", .noun = "option",
-					 .hint = "For example {\"tie_order\": [\"*.created\", \"*\"], "
-							 "\"expect\": {\"money.captured\": \"price\"}}."};
-	const Section *options = settings->options ? &given : NULL;
+	Section options = {&settings->options->root, "", .noun = "option",
+					   .hint = "For example {\"tie_order\": [\"*.created\", \"*\"], "
+							   "\"expect\": {\"money.captured\": \"price\"}}."};
 
-	if (options && section_value(options, "tie_order"))
-		rules->tie_order = section_strings(options, "tie_order", MAX_RULE_PATTERNS);
+	if (section_value(&options, "tie_order"))
+		rules->tie_order = section_strings(&options, "tie_order", MAX_RULE_PATTERNS);
 	add_filter(rules, settings->filter);
-	add_slots(rules, settings->columns, options);
+	add_slots(rules, &(Section){&settings->columns->root}, &options);
 	rules->settings =
 		hash_text(psprintf("%s %s %s", json_text(settings->columns), json_text(settings->filter),
 						   json_text(settings->options)));
-	if (options && section_value(options, "key"))
-		rules->key_setting = hash_text(json_text(JsonbValueToJsonb(section_value(options, "key"))));
+	if (section_value(&options, "key"))
+		rules->key_setting =
+			hash_text(json_text(JsonbValueToJsonb(section_value(&options, "key"))));
 	return rules;
 }
 

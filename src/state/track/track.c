@@ -19,7 +19,6 @@
 #include "scheme/scheme_cache.h"
 #include "state/track/extract.h"
 #include "state/track/object.h"
-#include "state/track/sync_rules.h"
 #include "state/track/track.h"
 #include "store/own_table.h"
 #include "text/compare.h"
@@ -61,13 +60,6 @@ enum
 	TRACK_CONDITION_OWNER
 };
 
-/* A source's scheme, and the source's options, which override the scheme's keys. */
-typedef struct SourceDefinition
-{
-	Section options;
-	Section scheme;
-} SourceDefinition;
-
 static const char *
 name_of_arg(Arg value)
 {
@@ -103,31 +95,35 @@ find_scheme(const char *name, const List *track_rows)
 	return scheme_stored_definition(name);
 }
 
-/* Returns false if the source or its scheme is missing, as in the middle of a restore. */
-static bool
-read_source_definition(const char *source, const List *track_rows, SourceDefinition *definition)
+/*
+ * Returns the source's options, which inherit the keys of its scheme.  Returns NULL if the source
+ * or its scheme is missing, as in the middle of a restore.
+ */
+static const Section *
+read_source_definition(const char *source, const List *track_rows)
 {
 	static OwnTable sources = {"source_config", "scheme, options", "name"};
 	const Arg *row = own_table_fetch(&sources, ARGS(arg_text(source)));
 	Jsonb *scheme = row ? find_scheme(string_of_arg(row[0]), track_rows) : NULL;
+	Section *sections = palloc(2 * sizeof(Section));
 
 	if (row && scheme == NULL)
 		config_depends_on(CONFIG_SCHEME, string_of_arg(row[0]));
 	if (scheme == NULL)
-		return false;
-	definition->scheme = (Section){&scheme->root, ""};
-	definition->options = (Section){&jsonb_of_arg(row[1])->root, "", &definition->scheme};
-	return true;
+		return NULL;
+	sections[0] = (Section){&jsonb_of_arg(row[1])->root, "", .inherited = &sections[1]};
+	sections[1] = (Section){&scheme->root, ""};
+	return sections;
 }
 
 /* The sections "payment" and "objects" are merged key by key, as sphook.scheme_definition does. */
 static const Section *
-merged_section(const SourceDefinition *definition, const char *key)
+merged_section(const Section *definition, const char *key)
 {
-	Section *section = definition ? section_object(&definition->options, key) : NULL;
+	Section *section = definition ? section_object(definition, key) : NULL;
 
 	if (section)
-		section->inherited = section_object(&definition->scheme, key);
+		section->inherited = section_object(definition->inherited, key);
 	return section;
 }
 
@@ -136,14 +132,14 @@ merged_section(const SourceDefinition *definition, const char *key)
  * value that anyone could have changed must not move a row.
  */
 static const char *
-signed_path(const Track *track, const SourceDefinition *definition, Arg path)
+signed_path(const Track *track, const Section *definition, Arg path)
 {
 	static Statement select = {"SELECT sphook.signs_path(sphook.source_definition($1), $2)"};
 	RoleScope scope;
 	bool is_signed = true;
 
 	/* Only a scheme with code of its own signs less than the whole body. */
-	if (definition && !path.isnull && section_value(&definition->options, "special"))
+	if (definition && !path.isnull && section_value(definition, "special"))
 	{
 		owner_begin(&scope);
 		query_read_latest(&select, ARGS(arg_text(track->source), path));
@@ -177,32 +173,27 @@ merge_state_maps(Jsonb *scheme_map, Jsonb *track_map)
  * scheme's section "payment".
  */
 static const Rules *
-plain_rules(const Track *track, const Arg *row, const SourceDefinition *definition)
+plain_rules(const Track *track, const Arg *row, const Section *definition)
 {
 	const Section *defaults = merged_section(definition, "payment");
-	TrackSettings settings = {.event_types = patterns_from_array(row[TRACK_EVENT_TYPES].value),
-							  .key_path = signed_path(track, definition, row[TRACK_KEY_PATH]),
-							  .state_path = signed_path(track, definition, row[TRACK_STATE_PATH]),
-							  .version_path =
-								  signed_path(track, definition, row[TRACK_VERSION_PATH]),
-							  .state_map = jsonb_of_arg(row[TRACK_STATE_MAP])};
-	JsonbValue *default_map = defaults ? section_value(defaults, "state_map") : NULL;
+	const char *key_path = signed_path(track, definition, row[TRACK_KEY_PATH]);
+	Rules *rules = rules_for_track(key_path, signed_path(track, definition, row[TRACK_STATE_PATH]),
+								   signed_path(track, definition, row[TRACK_VERSION_PATH]));
+	Rule *rule = linitial(rules->rules);
 
-	if (defaults)
-	{
-		settings.tie_order = section_strings(defaults, "tie_order", MAX_RULE_PATTERNS);
+	rule->event_types = patterns_from_array(row[TRACK_EVENT_TYPES].value);
+	rule->state_map = jsonb_of_arg(row[TRACK_STATE_MAP]);
+	if (defaults == NULL)
+		return rules;
+	if (rule->state_map && section_value(defaults, "state_map"))
+		rule->state_map = merge_state_maps(JsonbValueToJsonb(section_value(defaults, "state_map")),
+										   rule->state_map);
+	rules->tie_order = section_strings(defaults, "tie_order", MAX_RULE_PATTERNS);
 
-		/*
-		 * The scheme excludes types that lack its key path.  A track with
-		 * another key path may want them.
-		 */
-		if (slice_equal(slice_of(settings.key_path),
-						slice_of(section_string(defaults, "key_path"))))
-			settings.except_types = section_strings(defaults, "except_types", MAX_RULE_PATTERNS);
-	}
-	if (default_map && settings.state_map)
-		settings.state_map = merge_state_maps(JsonbValueToJsonb(default_map), settings.state_map);
-	return rules_for_track(&settings);
+	/* The scheme excludes types that lack its key path.  A track with another may want them. */
+	if (slice_equal(slice_of(key_path), slice_of(section_string(defaults, "key_path"))))
+		rules->except_types = section_strings(defaults, "except_types", MAX_RULE_PATTERNS);
+	return rules;
 }
 
 /*
@@ -221,7 +212,7 @@ is_objects_machine(const char *machine, const char *named_by_object)
  * or the object now has another machine.
  */
 static const Rules *
-sync_rules(const Track *track, const Arg *row, const SourceDefinition *definition)
+sync_rules(const Track *track, const Arg *row, const Section *definition)
 {
 	const Section *objects = merged_section(definition, "objects");
 	SyncSettings settings = {.object = track->object,
@@ -250,7 +241,7 @@ on_missing_of(const char *word)
 }
 
 static Track *
-track_from_row(const Arg *row, const SourceDefinition *definition)
+track_from_row(const Arg *row, const Section *definition)
 {
 	Track *track = palloc0(sizeof(Track));
 	const char *state_column = name_of_arg(row[TRACK_STATE_COLUMN]);
@@ -285,31 +276,15 @@ track_from_row(const Arg *row, const SourceDefinition *definition)
 	return track;
 }
 
-/*
- * Adds a track's paths to its source's list, leaving out duplicates, and fills
- * in track->positions.  Returns the new list.
- */
-static List *
-share_paths(List *paths, Track *track)
+/* Adds a track's paths to those of its source, and notes their positions there. */
+static void
+share_paths(PathSet *shared, Track *track)
 {
 	const List *own = track->rules ? track->rules->paths.paths : NIL;
-	int known = list_length(paths);
 
 	track->positions = palloc(list_length(own) * sizeof(int));
 	for (int i = 0; i < list_length(own); i++)
-	{
-		int position = 0;
-
-		while (position < known && !body_path_equal(list_nth(paths, position), list_nth(own, i)))
-			position++;
-		if (position == known)
-		{
-			position = list_length(paths);
-			paths = lappend(paths, list_nth(own, i));
-		}
-		track->positions[i] = position;
-	}
-	return paths;
+		track->positions[i] = add_path(shared, list_nth(own, i));
 }
 
 static int
@@ -323,23 +298,22 @@ load_source_tracks(const char *source)
 {
 	List *rows = own_table_fetch_all(&tracks_by_source, ARGS(arg_text(source)));
 	SourceTracks *all = palloc0(sizeof(SourceTracks));
-	SourceDefinition definition;
-	bool has_definition = rows != NIL && read_source_definition(source, rows, &definition);
-	List *paths = rows != NIL ? list_make1(body_path_root()) : NIL;
+	const Section *definition = rows != NIL ? read_source_definition(source, rows) : NULL;
+	PathSet shared = {rows != NIL ? list_make1(body_path_root()) : NIL};
 
 	all->count = list_length(rows);
 	all->tracks = palloc(all->count * sizeof(Track *));
 	for (int i = 0; i < all->count; i++)
 	{
-		all->tracks[i] = track_from_row(list_nth(rows, i), has_definition ? &definition : NULL);
-		paths = share_paths(paths, all->tracks[i]);
+		all->tracks[i] = track_from_row(list_nth(rows, i), definition);
+		share_paths(&shared, all->tracks[i]);
 	}
 	qsort(all->tracks, all->count, sizeof(Track *), compare_tracks);
 
-	all->npaths = list_length(paths);
+	all->npaths = list_length(shared.paths);
 	all->paths = palloc(all->npaths * sizeof(BodyPath *));
 	for (int i = 0; i < all->npaths; i++)
-		all->paths[i] = list_nth(paths, i);
+		all->paths[i] = list_nth(shared.paths, i);
 	return all;
 }
 

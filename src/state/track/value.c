@@ -38,6 +38,15 @@ string_of(const JsonbValue *value)
 			   NULL;
 }
 
+ValueSource *
+plain_source(const char *from)
+{
+	ValueSource *source = palloc(sizeof(ValueSource));
+
+	*source = (ValueSource){from, .form = FORM_UNCHANGED, .withheld_by = NO_PATH};
+	return source;
+}
+
 static void
 parse_jsonpath(void *arg)
 {
@@ -108,7 +117,7 @@ parse_source(ValueSource *source, const JsonbValue *description)
 	List *keys;
 	ListCell *cell;
 
-	*source = (ValueSource){.from = string_of(description), .form = FORM_UNCHANGED};
+	source->from = string_of(description);
 	if (source->from)
 		return path_or_root(source->from) ? NULL : "is not a dotted path";
 	if (description == NULL || description->type != jbvBinary ||
@@ -146,7 +155,7 @@ value_parse(const JsonbValue *description, const char **problem)
 			psprintf("is an array that does not have from 1 to %d elements", MAX_ALTERNATIVES);
 	for (int i = 0; *problem == NULL && i < count; i++)
 	{
-		sources = lappend(sources, palloc(sizeof(ValueSource)));
+		sources = lappend(sources, plain_source(NULL));
 		*problem =
 			parse_source(llast(sources),
 						 is_array ? getIthJsonbValueFromContainer(description->val.binary.data, i) :

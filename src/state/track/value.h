@@ -51,6 +51,9 @@ typedef struct ValueSource
  */
 extern List *value_parse(const JsonbValue *description, const char **problem);
 
+/* An unbound source that is only a path. */
+extern ValueSource *plain_source(const char *from);
+
 /* Whether value_read() can raise an error for any of these sources. */
 extern bool value_may_raise(const List *sources);
 

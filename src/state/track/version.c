@@ -26,17 +26,23 @@ typedef struct TimeParse
 	Numeric value;
 } TimeParse;
 
-/* A time with no zone is UTC, so that every session orders it alike. */
+TimestampTz
+time_from_text(const char *text)
+{
+	int level = pin_format_settings();
+	Datum time =
+		DirectFunctionCall3(timestamptz_in, CStringGetDatum(text), InvalidOid, Int32GetDatum(-1));
+
+	unpin_format_settings(level);
+	return DatumGetTimestampTz(time);
+}
+
 static void
 parse_time(void *arg)
 {
 	TimeParse *parse = arg;
-	int level = pin_format_settings();
-	TimestampTz time = DatumGetTimestampTz(DirectFunctionCall3(
-		timestamptz_in, CStringGetDatum(parse->text), InvalidOid, Int32GetDatum(-1)));
 
-	unpin_format_settings(level);
-	parse->value = version_at(time, VERSION_MICROSECOND);
+	parse->value = version_at(time_from_text(parse->text), VERSION_MICROSECOND);
 }
 
 Numeric

@@ -30,6 +30,9 @@ typedef enum VersionUnit
  */
 extern Numeric version_from_json(Slice span);
 
+/* Reads a time in the same way in every session: one with no zone is UTC.  Raises if it is bad. */
+extern TimestampTz time_from_text(const char *text);
+
 /* Returns the version that the provider would give an event at this time, rounded down. */
 extern Numeric version_at(TimestampTz time, VersionUnit unit);
 
