@@ -1,8 +1,8 @@
 -- Columns whose paths the events do not have. The figures come from a source's newest events, and cost a receipt nothing.
 
--- For each column of a sync, how many of these events have its path and how many lack it. column_name is NULL for a child
+-- For each column of a sync, how often the event has its path and how often it lacks it. column_name is NULL for a child
 -- table's list.
-CREATE FUNCTION sphook.column_figures(sync text, event_ids text[])
+CREATE FUNCTION sphook.column_figures(sync text, event_id text)
     RETURNS TABLE (schema_name text, table_name text, column_name text, present bigint, absent bigint, kept bigint)
     LANGUAGE c STABLE STRICT PARALLEL UNSAFE ROWS 10 AS 'MODULE_PATHNAME', 'sphook_column_figures';
 
@@ -25,9 +25,11 @@ BEGIN
           WINDOW w AS (ORDER BY received_at DESC ROWS UNBOUNDED PRECEDING)) n;
 
     RETURN QUERY
-    SELECT t.name, f.*, seen = cardinality(ids)
-    FROM sphook.track_config t, sphook.column_figures(t.name, ids) f
-    WHERE t.source = source_column_figures.source AND t.object IS NOT NULL;
+    SELECT t.name, f.schema_name, f.table_name, f.column_name, sum(f.present)::bigint, sum(f.absent)::bigint, sum(f.kept)::bigint,
+           seen = cardinality(ids)
+    FROM sphook.track_config t, unnest(ids) id, sphook.column_figures(t.name, id) WITH ORDINALITY f
+    WHERE t.source = source_column_figures.source AND t.object IS NOT NULL
+    GROUP BY 1, 2, 3, 4, f.ordinality ORDER BY 1, f.ordinality;
 END $$;
 
 CREATE VIEW sphook.column_paths AS

@@ -93,17 +93,16 @@ LANGUAGE plpgsql STABLE PARALLEL UNSAFE SET search_path = pg_catalog, pg_temp
 SET plan_cache_mode = force_custom_plan AS $$
 BEGIN
     RETURN QUERY
-    WITH named AS (
-        SELECT k.track, array_agg(k.key) AS keys FROM sphook.record_key k
+    WITH named AS MATERIALIZED (
+        SELECT k.track, k.key FROM sphook.record_key k
         WHERE k.key = ANY (keys) AND k.track NOT IN (SELECT unnest(sphook.locked_tracks()))
-        GROUP BY k.track
     ), difference AS MATERIALIZED (
-        SELECT n.track, d.key, bool_or(d.column_name IS NULL) AS is_of_state, min(d.row_value) AS word,
+        SELECT n.track, n.key, bool_or(d.column_name IS NULL) AS is_of_state, min(d.row_value) AS word,
                min(d.record_value) AS wanted, min(d.row_keys) AS row_keys,
                coalesce(min(d.event_id) FILTER (WHERE d.column_name IS NULL), min(d.event_id)) AS event_id,
                string_agg(quote_ident(d.column_name), ', ' ORDER BY d.column_name) AS columns
-        FROM named n, sphook.row_differences(n.track, n.keys) d
-        GROUP BY n.track, d.key
+        FROM named n, sphook.row_differences(n.track, n.key) d
+        GROUP BY n.track, n.key
     ), taken_further AS MATERIALIZED (
         SELECT m.track, m.word, m.wanted
         FROM (SELECT DISTINCT d.track, d.word, d.wanted FROM difference d WHERE d.is_of_state) m

@@ -19,7 +19,7 @@ BEGIN
                                       THEN 'they have not been applied yet' END,
                                  'the row was changed outside sphook'),
                   '. sphook_repair writes it again, and sphook_resolve accepts it as it is')
-    FROM sphook.record_key k, sphook.row_differences(k.track, ARRAY[id]) d
+    FROM sphook.record_key k, sphook.row_differences(k.track, id) d
     WHERE k.key = id AND (d.column_name IS NOT NULL OR NOT sphook.was_forced_to(d.row_value, k.track, d.row_keys, d.event_id));
 END $$;
 

@@ -15,11 +15,11 @@ CREATE VIEW sphook.record_key AS
     CROSS JOIN LATERAL (SELECT DISTINCT l #>> '{}' FROM pg_catalog.jsonb_path_query(k.content, '$[0][*][0]') l) link(track)
     JOIN sphook.track_config t ON t.name = link.track AND t.target_id = k.target_id;
 
--- Where rows differ from their records. column_name is NULL for the state, and only the state's values are given.
+-- Where a row differs from its records. column_name is NULL for the state, and only the state's values are given.
 -- With the state come row_keys, the row's keys under each track of its table. There is nothing for a missing row,
 -- for a word outside the machine, or for the columns of a row that sphook_resolve has accepted.
-CREATE FUNCTION sphook.row_differences(track text, keys text[])
-    RETURNS TABLE (key text, column_name text, row_value text, record_value text, event_id text, row_keys text[])
+CREATE FUNCTION sphook.row_differences(track text, key text)
+    RETURNS TABLE (column_name text, row_value text, record_value text, event_id text, row_keys text[])
     LANGUAGE c STABLE STRICT PARALLEL UNSAFE ROWS 1 AS 'MODULE_PATHNAME', 'sphook_row_differences';
 
 -- The word in a row's state column, or NULL if the row cannot be read.

@@ -19,7 +19,7 @@
 #include "receive/receive.h"
 #include "receive/stored_event.h"
 #include "receive/verified_items.h"
-#include "state/apply/catch_up.h"
+#include "state/apply/stored_record.h"
 #include "store/fetch_store.h"
 #include "store/own_table.h"
 

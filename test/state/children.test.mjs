@@ -126,7 +126,7 @@ test('registering fills them, and a repair undoes an edit by hand', async () => 
   const { db, send } = await billing({ options: { children: null } });
   await send(updated(1, 1, { lines: list({ a: 100, b: 200 }) }));
   await db.query("SELECT sphook_sync('invoices', 'stripe', 'invoices', 'invoice', options => $1)", [{ children: { lines: LINES } }]);
-  const differences = () => db.value("SELECT array_agg(column_name) FROM sphook.row_differences('invoices', '{in_1}')");
+  const differences = () => db.value("SELECT array_agg(column_name) FROM sphook.row_differences('invoices', 'in_1')");
   assert.deepEqual([await linesOf(db, 1), await differences()], ['a=1.00 b=2.00', null]);
 
   for (const edit of ["DELETE FROM lines WHERE id = 'a'", 'UPDATE lines SET amount = 9', "INSERT INTO lines VALUES ('in_1', 'z')"]) {

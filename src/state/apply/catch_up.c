@@ -13,7 +13,6 @@
 
 #include "exec/call.h"
 #include "jobs/enqueue.h"
-#include "state/apply/catch_up.h"
 #include "state/apply/rekey.h"
 #include "state/apply/stored_record.h"
 #include "state/record/record_store.h"
@@ -43,7 +42,8 @@ apply_record(const Track *sync, const char *record_id, int timeout_ms)
 	if (!attempt->has_failed)
 		return true;
 	link = record_find_link(record_load(sync->source, sync->records, record_id), sync);
-	defer_stored_record(attempt, link ? link->key : NULL);
+	enqueue_record_job(sync, record_id, link ? link->key : NULL, attempt->why_waiting,
+					   attempt->sqlerrcode);
 	return false;
 }
 

@@ -84,38 +84,23 @@ put_figures(FunctionCallInfo fcinfo, const char *schema, const char *table, cons
 							arg_int64(figures->kept)));
 }
 
-/* sphook.column_figures(sync text, event_ids text[]) */
+/* sphook.column_figures(sync text, event_id text) */
 PG_FUNCTION_INFO_V1(sphook_column_figures);
 
 Datum
 sphook_column_figures(PG_FUNCTION_ARGS)
 {
 	const Track *sync = track_find(string_argument(fcinfo, 0));
-	List *ids = patterns_from_array(PG_GETARG_DATUM(1));
 	SlotFigures *figures;
-	MemoryContext caller = CurrentMemoryContext;
-	MemoryContext one;
-	ListCell *id_cell;
 	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (sync == NULL || sync->rules == NULL || !(sync->rules->ncopied || sync->rules->children))
+	if (sync == NULL || sync->rules == NULL || !copies_values(sync->rules))
 		return (Datum) 0;
 	figures = palloc0(list_length(sync->rules->slots) * sizeof(SlotFigures));
-	one = AllocSetContextCreate(caller, "sphook event", ALLOCSET_DEFAULT_SIZES);
-	MemoryContextSwitchTo(one);
-	foreach (id_cell, ids)
-	{
-		List *extracts = read_stored_event(sync, lfirst(id_cell));
-
-		CHECK_FOR_INTERRUPTS();
-		foreach (cell, extracts)
-			if (((Extract *) lfirst(cell))->unused == UNUSED_NONE)
-				count_extract(figures, sync, lfirst(cell));
-		MemoryContextReset(one);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(one);
+	foreach_ptr (const Extract, extract, read_stored_event(sync, string_argument(fcinfo, 1)))
+		if (extract->unused == UNUSED_NONE)
+			count_extract(figures, sync, extract);
 
 	for (int slot = 0; slot < sync->rules->ncopied; slot++)
 		put_figures(fcinfo, sync->target_schema, sync->target_table,

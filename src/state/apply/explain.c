@@ -105,9 +105,9 @@ sphook_check_conflict(PG_FUNCTION_ARGS)
 }
 
 static void
-put_column(FunctionCallInfo fcinfo, const char *key, const char *name, const Claim *giver)
+put_column(FunctionCallInfo fcinfo, const char *name, const Claim *giver)
 {
-	result_put(fcinfo, ARGS(arg_text(key), arg_text(name), arg_text(NULL), arg_text(NULL),
+	result_put(fcinfo, ARGS(arg_text(name), arg_text(NULL), arg_text(NULL),
 							arg_text(giver ? giver->event->id : NULL), arg_null(TEXTARRAYOID)));
 }
 
@@ -121,8 +121,8 @@ put_state(FunctionCallInfo fcinfo, const Comparison *comparison)
 	foreach (cell, comparison->records.keys)
 		keys = lappend(keys, unconstify(char *, ((RowKey *) lfirst(cell))->key));
 	result_put(fcinfo,
-			   ARGS(arg_text(comparison->key), arg_text(NULL), arg_text(comparison->row.word),
-					arg_text(comparison->plan.word), arg_text(giver ? giver->event->id : NULL),
+			   ARGS(arg_text(NULL), arg_text(comparison->row.word), arg_text(comparison->plan.word),
+					arg_text(giver ? giver->event->id : NULL),
 					arg_datum(TEXTARRAYOID, PointerGetDatum(strlist_to_textarray(keys)))));
 }
 
@@ -139,7 +139,7 @@ put_differences(FunctionCallInfo fcinfo, const Track *track, const char *key)
 	{
 		if (comparison.has_row && comparison.column_being_read &&
 			!row_key_load(track->target_id, key)->is_accepted)
-			put_column(fcinfo, key, comparison.column_being_read, NULL);
+			put_column(fcinfo, comparison.column_being_read, NULL);
 		return;
 	}
 	if (!row->found || !keeps_records(row))
@@ -151,38 +151,27 @@ put_differences(FunctionCallInfo fcinfo, const Track *track, const char *key)
 
 	for (int i = FIRST_COPIED_COLUMN; i < FIRST_COPIED_COLUMN + row->layout->ncopied; i++)
 		if (plan->columns & column_bit(i))
-			put_column(fcinfo, key, row->layout->columns[i].name,
+			put_column(fcinfo, row->layout->columns[i].name,
 					   plan->givers[i] ? plan->givers[i] : plan->state);
 	foreach (cell, plan->children)
 	{
 		const ChildPlan *child = lfirst(cell);
 
-		put_column(fcinfo, key, child->table->rules->name, child->giver);
+		put_column(fcinfo, child->table->rules->name, child->giver);
 	}
 }
 
-/* sphook.row_differences(track text, keys text[]) */
+/* sphook.row_differences(track text, key text) */
 PG_FUNCTION_INFO_V1(sphook_row_differences);
 
 Datum
 sphook_row_differences(PG_FUNCTION_ARGS)
 {
 	const Track *track = track_find(string_argument(fcinfo, 0));
-	List *keys = track ? patterns_from_array(PG_GETARG_DATUM(1)) : NIL;
-	MemoryContext one =
-		AllocSetContextCreate(CurrentMemoryContext, "sphook row", ALLOCSET_DEFAULT_SIZES);
-	MemoryContext caller;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
-	caller = MemoryContextSwitchTo(one);
-	foreach (cell, keys)
-	{
-		put_differences(fcinfo, track, lfirst(cell));
-		MemoryContextReset(one);
-	}
-	MemoryContextSwitchTo(caller);
-	MemoryContextDelete(one);
+	if (track)
+		put_differences(fcinfo, track, string_argument(fcinfo, 1));
 	return (Datum) 0;
 }
 

@@ -65,26 +65,31 @@ sphook_track_states(PG_FUNCTION_ARGS)
 	PG_RETURN_POINTER(strlist_to_textarray(row.track->state_column ? list_words(&row.words) : NIL));
 }
 
+/* A problem with the key column or a child table is raised, and one with the condition is set. */
+static void
+find_problem(Target *row, void *arg)
+{
+	const char **problem = arg;
+
+	check_key_type(row, NULL);
+	if ((*problem = target_condition_problem(row)) == NULL)
+		foreach_ptr (const ChildRules, child, row->track->rules->children)
+			append_equality(makeStringInfo(), &child_table_open(row, child)->parent_column, 1);
+}
+
 /* sphook.track_problem(track text) says why the track cannot work, or returns NULL if it can. */
 PG_FUNCTION_INFO_V1(sphook_track_problem);
 
 Datum
 sphook_track_problem(PG_FUNCTION_ARGS)
 {
-	const char *track = string_argument(fcinfo, 0);
-	Target row;
-	ErrorData *error;
+	Target row = {.track = track_find(string_argument(fcinfo, 0)), .table_lock = NoLock};
+	const char *problem = NULL;
+	ErrorData *error = row.track ? target_run(&row, find_problem, &problem, 0) : NULL;
 
-	if (track_find(track) == NULL)
+	if (error == NULL && problem == NULL)
 		PG_RETURN_NULL();
-	error = inspect(&row, track, NULL, NULL);
-	if (error)
-		PG_RETURN_TEXT_P(cstring_to_text(error->message));
-	if (target_condition_problem(&row))
-		PG_RETURN_TEXT_P(cstring_to_text(target_condition_problem(&row)));
-	if (child_tables_problem(&row))
-		PG_RETURN_TEXT_P(cstring_to_text(child_tables_problem(&row)));
-	PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(error ? error->message : problem));
 }
 
 /*
@@ -223,8 +228,7 @@ sphook_held_states(PG_FUNCTION_ARGS)
 	const char *column = quote_identifier(NameStr(*PG_GETARG_NAME(2)));
 	const char *name = quote_qualified_identifier(get_namespace_name(get_rel_namespace(table)),
 												  get_rel_name(table));
-	ArrayBuildState *held = initArrayResult(TEXTOID, CurrentMemoryContext, false);
-	Statement lock = {psprintf("LOCK TABLE %s IN SHARE MODE", name)};
+	List *held = NIL;
 	Statement select = {psprintf("SELECT DISTINCT %s::text FROM %s WHERE %s::text = ANY ($1)",
 								 column, name, column)};
 	RoleScope connection;
@@ -232,14 +236,12 @@ sphook_held_states(PG_FUNCTION_ARGS)
 
 	owner_begin(&connection);
 	role_begin(&scope, owner, "pg_catalog, pg_temp");
-	query_run(&lock, NO_ARGS);
-	SPI_freeplan(lock.plan);
+	query_run_once(psprintf("LOCK TABLE %s IN SHARE MODE", name));
 	query_read_latest(&select, ARGS(arg_datum(TEXTARRAYOID, PG_GETARG_DATUM(3))));
 	SPI_freeplan(select.plan);
 	for (uint64 i = 0; i < SPI_processed; i++)
-		accumArrayResult(held, result_value(SPI_tuptable, i, 0), false, TEXTOID,
-						 CurrentMemoryContext);
+		held = lappend(held, result_string(SPI_tuptable, i, 0));
 	role_end(&scope);
 	owner_end(&connection);
-	return makeArrayResult(held, CurrentMemoryContext);
+	PG_RETURN_POINTER(strlist_to_textarray(held));
 }

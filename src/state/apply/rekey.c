@@ -77,7 +77,7 @@ move_record(const Settlement *cause, const char *record_id, int timeout_ms)
 			return;
 		attempt = apply_stored_record(track, record_id, cause->row.no_wait, timeout_ms);
 		if (attempt->why_waiting)
-			defer_stored_record(attempt, key);
+			enqueue_record_job(track, record_id, key, attempt->why_waiting, attempt->sqlerrcode);
 		if (attempt->has_failed)
 			return;
 	}

@@ -45,10 +45,3 @@ enqueue_record_job(const Track *track, const char *record_id, const char *key,
 	(void) enqueue_transition(track->name, &subject, end_of_waiting(track), why_waiting,
 							  sqlerrcode);
 }
-
-void
-defer_stored_record(const RecordAttempt *attempt, const char *key)
-{
-	enqueue_record_job(attempt->settlement.row.track, attempt->settlement.record_id, key,
-					   attempt->why_waiting, attempt->sqlerrcode);
-}

@@ -23,7 +23,13 @@ extern RecordAttempt *apply_stored_record(const Track *track, const char *record
 extern void enqueue_record_job(const Track *track, const char *record_id, const char *key,
 							   const char *why_waiting, int sqlerrcode);
 
-/* Makes that job for an attempt that has to be repeated. */
-extern void defer_stored_record(const RecordAttempt *attempt, const char *key);
+/* The rest is in catch_up.c, and runs the jobs that have no event. */
+
+/* Applies the sync's next batch of records, and leaves a job for the rest. */
+extern void catch_up_further(const Track *sync);
+
+/* Runs the job of one record.  Returns why it must wait still, or NULL. */
+extern const char *retry_record(const Track *track, const char *record_id, int timeout_ms,
+								int *sqlerrcode);
 
 #endif

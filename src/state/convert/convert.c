@@ -17,20 +17,18 @@
 #include "store/own_table.h"
 
 bool
-conversion_begin(Conversion *conversion, const char *name)
+conversion_begin(Target *row, const char *name)
 {
 	const Track *track = track_get(name);
-	Target *row = &conversion->row;
 
-	*conversion = (Conversion){track, NULL, {.track = track, .table_lock = AccessShareLock}};
+	*row = (Target){.track = track, .table_lock = AccessShareLock};
 	if (track->rules == NULL)
 		return false;
 	(void) target_open(row, 0);
-	if (row->is_open)
-		conversion->machine = row->words.machine;
-	else if (track->machine || track->object)
-		conversion->machine = machine_find_for_column(track->machine, InvalidOid);
-	return conversion->machine != NULL;
+	if (!row->is_open && (track->machine || track->object))
+		row->words =
+			(StateWords){machine_find_for_column(track->machine, InvalidOid), track->words};
+	return row->words.machine != NULL;
 }
 
 static void
@@ -40,9 +38,9 @@ select_key(Target *row, void *key)
 }
 
 const char *
-converted_key(Conversion *conversion, const char *key)
+converted_key(const Target *opened, const char *key)
 {
-	Target row = conversion->row;
+	Target row = *opened;
 
 	return row.is_open && target_run(&row, select_key, unconstify(char *, key), 0) == NULL ?
 			   row.key :
@@ -50,12 +48,12 @@ converted_key(Conversion *conversion, const char *key)
 }
 
 void
-link_converted_record(RowKey *key, const Conversion *conversion, Record *record)
+link_converted_record(RowKey *key, const Target *row, Record *record)
 {
-	RowRecords records = {conversion->machine, list_make1(record)};
+	RowRecords records = {row->words.machine, list_make1(record)};
 	ListCell *cell;
 
-	(void) row_records_link(&records, key, conversion->track, record, true);
+	(void) row_records_link(&records, key, row->track, record, true);
 	foreach (cell, key->links)
 		if (strcmp(((KeyLink *) lfirst(cell))->record_id, record->id) == 0)
 			((KeyLink *) lfirst(cell))->is_shown = key->given.stamp > 0;
@@ -68,10 +66,10 @@ Datum
 sphook_converted_key(PG_FUNCTION_ARGS)
 {
 	const char *key = string_argument(fcinfo, 1);
-	Conversion conversion;
+	Target row;
 
-	if (conversion_begin(&conversion, string_argument(fcinfo, 0)))
-		key = converted_key(&conversion, key);
+	if (conversion_begin(&row, string_argument(fcinfo, 0)))
+		key = converted_key(&row, key);
 	PG_RETURN_TEXT_P(cstring_to_text(key));
 }
 
@@ -96,11 +94,11 @@ scan_keys(Target *row, void *arg)
 static void
 run_on_table(const char *track, void (*work)(Target *row, void *arg))
 {
-	Conversion conversion;
+	Target row;
 	ErrorData *error;
 
-	if (conversion_begin(&conversion, track) && conversion.row.is_open &&
-		(error = target_run(&conversion.row, work, NULL, 0)) != NULL)
+	if (conversion_begin(&row, track) && row.is_open &&
+		(error = target_run(&row, work, NULL, 0)) != NULL)
 		ReThrowError(error);
 }
 
@@ -179,10 +177,10 @@ PG_FUNCTION_INFO_V1(sphook_converted_conflicts);
 Datum
 sphook_converted_conflicts(PG_FUNCTION_ARGS)
 {
-	Conversion conversion;
+	Target row;
 
 	InitMaterializedSRF(fcinfo, 0);
-	if (conversion_begin(&conversion, string_argument(fcinfo, 0)) && conversion.row.is_open)
-		(void) target_run(&conversion.row, put_conflicts, fcinfo, 0);
+	if (conversion_begin(&row, string_argument(fcinfo, 0)) && row.is_open)
+		(void) target_run(&row, put_conflicts, fcinfo, 0);
 	return (Datum) 0;
 }

@@ -10,20 +10,16 @@
 
 #include "state/row/row_records.h"
 
-typedef struct Conversion
-{
-	const Track *track;
-	const Machine *machine;
-	Target row; /* not open if the track's table is missing or unusable */
-} Conversion;
-
-/* Returns false if the track has lost its object, or its enum, and so can keep no records. */
-extern bool conversion_begin(Conversion *conversion, const char *name);
+/*
+ * Sets the Target's track and words, and opens it unless its table is missing or unusable.  Returns
+ * false if the track has lost its object, or its enum, and so can keep no records.
+ */
+extern bool conversion_begin(Target *row, const char *name);
 
 /* The key as the key column's type spells it, or as it is if that type cannot be asked. */
-extern const char *converted_key(Conversion *conversion, const char *key);
+extern const char *converted_key(const Target *opened, const char *key);
 
 /* Makes the key list the record, which the row shows if an earlier release remembered the row. */
-extern void link_converted_record(RowKey *key, const Conversion *conversion, Record *record);
+extern void link_converted_record(RowKey *key, const Target *row, Record *record);
 
 #endif

@@ -92,10 +92,10 @@ state_on_part(const PartKind *kind, const Machine *own, const char *state)
 
 /* Only the syncs that remembered a summary see it, since no filter can be tested on it. */
 static void
-add_to_part(Record *record, const Conversion *conversion, const PartKind *kind,
+add_to_part(Record *record, const Target *row, const PartKind *kind,
 			const RememberedEvent *remembered, const char *state)
 {
-	const Track *track = conversion->track;
+	const Track *track = row->track;
 	const SourceTracks *tracks = tracks_of_source(track->source);
 	const char *part_id = kind->role == ROLE_OWN ? "" : UNKNOWN_ID;
 	Part *part = record_find_part(record, kind->name, part_id);
@@ -112,7 +112,7 @@ add_to_part(Record *record, const Conversion *conversion, const PartKind *kind,
 		*event = (RecordEvent){
 			.id = remembered->id,
 			.type = type_of(remembered),
-			.state = state_on_part(kind, conversion->machine, state),
+			.state = state_on_part(kind, row->words.machine, state),
 			.version = remembered->version,
 			.shape = track->object ? 0 : ((Rule *) linitial(track->rules->rules))->shape,
 			.flags = (track->object ? EVENT_IS_SUMMARY | EVENT_IS_TESTED : 0) |
@@ -126,9 +126,9 @@ add_to_part(Record *record, const Conversion *conversion, const PartKind *kind,
 
 /* A dispute is a part of its own, on a payment that was paid. */
 static void
-add_summary(RowKey *key, const Conversion *conversion, const RememberedEvent *event)
+add_summary(RowKey *key, const Target *row, const RememberedEvent *event)
 {
-	const Track *track = conversion->track;
+	const Track *track = row->track;
 	const Rules *rules = track->rules;
 	const PartKind *dispute = rules->is_payment ? find_part_kind(rules, "dispute") : NULL;
 	bool knows_id = !track->object || rules->key_slot == NO_SLOT;
@@ -136,10 +136,9 @@ add_summary(RowKey *key, const Conversion *conversion, const RememberedEvent *ev
 								 knows_id ? key->key : unidentified_record_id(track, key->key));
 	bool is_dispute = dispute && is_dispute_state(event->state);
 
-	add_to_part(record, conversion, linitial(rules->kinds), event,
-				is_dispute ? "paid" : event->state);
+	add_to_part(record, row, linitial(rules->kinds), event, is_dispute ? "paid" : event->state);
 	if (is_dispute)
-		add_to_part(record, conversion, dispute, event, event->state);
+		add_to_part(record, row, dispute, event, event->state);
 	if (record_find_link(record, track) == NULL)
 	{
 		record->links = lappend(record->links, palloc(sizeof(RecordLink)));
@@ -147,10 +146,10 @@ add_summary(RowKey *key, const Conversion *conversion, const RememberedEvent *ev
 			track->name, track->target_id, rules->settings, key->key, false, rules->key_setting};
 	}
 	if (knows_id)
-		(void) record_save_settled(record, track, conversion->machine);
+		(void) record_save_settled(record, track, row->words.machine);
 	else
 		(void) record_save(record, NULL, NULL);
-	link_converted_record(key, conversion, record);
+	link_converted_record(key, row, record);
 }
 
 /* Returns whether the event gave the row the state that it was in. */
@@ -159,13 +158,13 @@ convert_event(RowKey *key, const RememberedEvent *event)
 {
 	bool is_refused = strchr(event->flags, 'r') != NULL;
 	bool is_resolved = strchr(event->flags, 's') != NULL;
-	Conversion conversion;
+	Target row;
 
 	if (event->track == NULL || event->track->target_id != key->target_id ||
-		!conversion_begin(&conversion, event->track->name))
+		!conversion_begin(&row, event->track->name))
 		return false;
 	if (!is_readable(event))
-		add_summary(key, &conversion, event);
+		add_summary(key, &row, event);
 	if (is_refused || is_resolved || event->track->condition)
 		*row_key_decide(key, event->track, event->id) =
 			(EventDecision){event->track->name,
@@ -197,7 +196,7 @@ sphook_convert_memory(PG_FUNCTION_ARGS)
 	const char *state = unpack_string(&memory);
 	const char *word = unpack_string(&memory);
 	bool is_given = false;
-	Conversion conversion;
+	Target row;
 
 	if (key->given.stamp == 0)
 		key->given = (Given){1, .state = state, .seen = state};
@@ -207,12 +206,10 @@ sphook_convert_memory(PG_FUNCTION_ARGS)
 
 		is_given |= convert_event(key, &event);
 	}
-	if (state && !is_given && track->object && conversion_begin(&conversion, track->name) &&
-		state_of_word(&(StateWords){conversion.machine, track->words}, word) !=
-			machine_state(conversion.machine, state))
+	if (state && !is_given && track->object && conversion_begin(&row, track->name) &&
+		state_of_word(&row.words, word) != machine_state(row.words.machine, state))
 	{
-		add_summary(key, &conversion,
-					&(RememberedEvent){track, "", state, int64_to_numeric(0), -1, ""});
+		add_summary(key, &row, &(RememberedEvent){track, "", state, int64_to_numeric(0), -1, ""});
 		is_given = true;
 	}
 	if (state && is_given)

@@ -20,9 +20,9 @@
  * with other states are stored, it was the application's.
  */
 static void
-note_given_state(RowKey *key, const Conversion *conversion, const Extract *extract)
+note_given_state(RowKey *key, const Target *row, const Extract *extract)
 {
-	const Machine *machine = part_machine(extract->rule->kind, conversion->machine);
+	const Machine *machine = part_machine(extract->rule->kind, row->words.machine);
 	const char *state = state_on_record(
 		extract->rule->kind, state_name(machine, machine_state_any_case(machine, extract->state)));
 
@@ -31,22 +31,21 @@ note_given_state(RowKey *key, const Conversion *conversion, const Extract *extra
 	key->given.state = strings_equal(state, key->given.seen) ? state : NULL;
 	if (key->given.state == NULL)
 		return;
-	key->given.word = word_of_state(&(StateWords){conversion->machine, conversion->track->words},
-									machine_state(conversion->machine, state));
+	key->given.word = word_of_state(&row->words, machine_state(row->words.machine, state));
 }
 
 static bool
-is_usable(const Conversion *conversion, const Extract *extract)
+is_usable(const Target *row, const Extract *extract)
 {
 	return extract->record_id && extract->unused != UNUSED_WRONG_MODE &&
-		   machine_state_any_case(part_machine(extract->rule->kind, conversion->machine),
+		   machine_state_any_case(part_machine(extract->rule->kind, row->words.machine),
 								  extract->state) != UNKNOWN_STATE;
 }
 
 static void
-convert_into_record(Conversion *conversion, Settlement *settlement, bool is_held)
+convert_into_record(Target *row, Settlement *settlement, bool is_held)
 {
-	const Track *track = conversion->track;
+	const Track *track = row->track;
 	Record *record = settlement->record;
 	RecordLink former;
 	RecordLink *link = settle_record(settlement, record, &former);
@@ -56,20 +55,20 @@ convert_into_record(Conversion *conversion, Settlement *settlement, bool is_held
 		elog(ERROR, "record \"%s\" was written during the update", record->id);
 	if (former.key && !strings_equal(former.key, link->key))
 	{
-		former.key = converted_key(conversion, former.key);
+		former.key = converted_key(row, former.key);
 		row_records_unlink(&former, record);
 	}
 	if (link->key == NULL)
 		return;
 
-	key = row_key_load(track->target_id, converted_key(conversion, link->key));
-	note_given_state(key, conversion, linitial(settlement->incoming.extracts));
-	link_converted_record(key, conversion, record);
+	key = row_key_load(track->target_id, converted_key(row, link->key));
+	note_given_state(key, row, linitial(settlement->incoming.extracts));
+	link_converted_record(key, row, record);
 	if (is_held)
 	{
 		key->waiting_since = GetCurrentTimestamp();
 		link->is_waiting = true;
-		(void) record_save_settled(record, track, conversion->machine);
+		(void) record_save_settled(record, track, row->words.machine);
 	}
 	(void) row_key_save(key);
 }
@@ -87,14 +86,14 @@ sphook_convert_stored_event(PG_FUNCTION_ARGS)
 	const char *event_id = string_argument(fcinfo, 1);
 	const SourceTracks *tracks;
 	const Track *track;
-	Conversion conversion;
+	Target row;
 	List **all_extracts;
 	List *extracts = NIL;
 	bool is_taken = false;
 
-	if (!conversion_begin(&conversion, string_argument(fcinfo, 0)))
+	if (!conversion_begin(&row, string_argument(fcinfo, 0)))
 		PG_RETURN_BOOL(false);
-	track = conversion.track;
+	track = row.track;
 	tracks = tracks_of_source(track->source);
 	all_extracts = palloc0(tracks->count * sizeof(List *));
 	for (int i = 0; i < tracks->count; i++)
@@ -103,7 +102,7 @@ sphook_convert_stored_event(PG_FUNCTION_ARGS)
 			all_extracts[i] = read_stored_event(tracks->tracks[i], event_id);
 		if (strcmp(tracks->tracks[i]->name, track->name) == 0)
 		{
-			conversion.track = tracks->tracks[i];
+			row.track = tracks->tracks[i];
 			extracts = all_extracts[i];
 		}
 	}
@@ -112,16 +111,16 @@ sphook_convert_stored_event(PG_FUNCTION_ARGS)
 	{
 		List *of_record = take_first_record(&extracts);
 		const Extract *first = linitial(of_record);
-		Settlement settlement = {.record_id = first->record_id,
-								 .incoming = {event_id, conversion.track, conversion.machine,
-											  of_record, tracks, all_extracts}};
+		Settlement settlement = {
+			.record_id = first->record_id,
+			.incoming = {event_id, row.track, row.words.machine, of_record, tracks, all_extracts}};
 
-		if (!is_usable(&conversion, first))
+		if (!is_usable(&row, first))
 			continue;
 		settlement.record = record_load(track->source, track->records, first->record_id);
 		if (!PG_GETARG_BOOL(2) && settlement.record->revision.number == 0)
 			continue;
-		convert_into_record(&conversion, &settlement, PG_GETARG_BOOL(3));
+		convert_into_record(&row, &settlement, PG_GETARG_BOOL(3));
 		is_taken = true;
 	}
 	PG_RETURN_BOOL(is_taken);
@@ -158,18 +157,16 @@ PG_FUNCTION_INFO_V1(sphook_convert_resolution);
 Datum
 sphook_convert_resolution(PG_FUNCTION_ARGS)
 {
-	Conversion conversion;
+	Target row;
 	const char *state;
 	RowKey *key;
 	ListCell *cell;
 
-	if (!conversion_begin(&conversion, string_argument(fcinfo, 0)))
+	if (!conversion_begin(&row, string_argument(fcinfo, 0)))
 		PG_RETURN_VOID();
-	key = row_key_load(conversion.track->target_id, string_argument(fcinfo, 1));
-	state = state_name(conversion.machine,
-					   state_of_word(&(StateWords){conversion.machine, conversion.track->words},
-									 string_argument(fcinfo, 2)));
-	view_links(&(RowRecords){conversion.machine}, key);
+	key = row_key_load(row.track->target_id, string_argument(fcinfo, 1));
+	state = state_name(row.words.machine, state_of_word(&row.words, string_argument(fcinfo, 2)));
+	view_links(&(RowRecords){row.words.machine}, key);
 	foreach (cell, key->links)
 		if (((KeyLink *) lfirst(cell))->view && ((KeyLink *) lfirst(cell))->view->track->object)
 			resolve_events(key, lfirst(cell), state, PG_GETARG_TIMESTAMPTZ(3));

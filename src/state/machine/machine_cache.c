@@ -1,6 +1,7 @@
 /*
  * machine_cache.c
- *		Building machines, from their transitions or from an enum type.
+ *		Building machines, from their transitions or from an enum type, and consulting them from
+ *SQL.
  *
  * Machines are kept in the backend's configuration cache, and never change once
  * they are built.  Loading one takes no row lock.
@@ -21,7 +22,7 @@
 
 #include "cache/config_cache.h"
 #include "exec/call.h"
-#include "state/machine/machine.h"
+#include "state/machine/words.h"
 
 /* Returns the index of the named state, adding the state if it is new. */
 static int
@@ -184,11 +185,9 @@ machine_find_for_column(const char *name, Oid base_type)
 
 	if (!OidIsValid(base_type))
 		return name ? machine_find(name) : &no_states;
-	if (is_text(base_type))
-		return machine_find(name);
-	if (!type_is_enum(base_type))
+	if (!is_text(base_type) && !type_is_enum(base_type))
 		return NULL;
-	if (name)
+	if (name || is_text(base_type))
 		return machine_find(name);
 
 	oid[pg_ultoa_n(base_type, oid)] = '\0';
@@ -214,24 +213,15 @@ machine_of_column(const char *name, const char *column, Oid type)
 	return machine_get(name);
 }
 
-/* Returns the names of the machine's states as a text[]. */
-static Datum
-machine_state_array(const Machine *machine)
-{
-	List *names = NIL;
-
-	for (int state = 0; state < machine->nstates; state++)
-		names = lappend(names, machine->states[state]);
-	return PointerGetDatum(strlist_to_textarray(names));
-}
-
 /* sphook.transition_states(transitions jsonb) */
 PG_FUNCTION_INFO_V1(sphook_transition_states);
 
 Datum
 sphook_transition_states(PG_FUNCTION_ARGS)
 {
-	return machine_state_array(machine_from_transitions(PG_GETARG_JSONB_P(0)));
+	StateWords words = {machine_from_transitions(PG_GETARG_JSONB_P(0))};
+
+	PG_RETURN_POINTER(strlist_to_textarray(list_words(&words)));
 }
 
 /* sphook.column_states(machine text, state_column name, type oid) */
@@ -240,6 +230,28 @@ PG_FUNCTION_INFO_V1(sphook_column_states);
 Datum
 sphook_column_states(PG_FUNCTION_ARGS)
 {
-	return machine_state_array(machine_of_column(string_argument(fcinfo, 0),
-												 NameStr(*PG_GETARG_NAME(1)), PG_GETARG_OID(2)));
+	StateWords words = {machine_of_column(string_argument(fcinfo, 0), NameStr(*PG_GETARG_NAME(1)),
+										  PG_GETARG_OID(2))};
+
+	PG_RETURN_POINTER(strlist_to_textarray(list_words(&words)));
+}
+
+/*
+ * sphook_advance(machine text, current text, incoming text) returns the incoming
+ * state if the current one can lead to it, and otherwise the current one.
+ */
+PG_FUNCTION_INFO_V1(sphook_advance);
+
+Datum
+sphook_advance(PG_FUNCTION_ARGS)
+{
+	const Machine *machine = machine_get(required_argument(fcinfo, 0, "machine"));
+	StateWords words = {machine};
+	int current = known_state_of_word(&words, string_argument(fcinfo, 1));
+	int incoming = known_state_of_word(&words, string_argument(fcinfo, 2));
+	int later = machine_reaches(machine, current, incoming) ? incoming : current;
+
+	if (later == NO_STATE)
+		PG_RETURN_NULL();
+	PG_RETURN_TEXT_P(cstring_to_text(machine->states[later]));
 }

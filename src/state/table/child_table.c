@@ -26,6 +26,9 @@
 #include "state/table/child_table.h"
 #include "state/table/target_sql.h"
 
+#define ONLY_KEY column_bit(CHILD_KEY)
+#define ALL_COLUMNS (~(ColumnSet) 0)
+
 static Oid
 find_child_table(const ChildRules *rules)
 {
@@ -123,84 +126,108 @@ child_table_open(const Target *parent, const ChildRules *rules)
 	return table;
 }
 
-static void
-open_all(void *arg)
+static Arg
+array_of_column(const Column *column, const List *rows, int position)
 {
-	const Target *parent = arg;
+	ArrayBuildState *array = initArrayResult(column->base_type, CurrentMemoryContext, true);
 	ListCell *cell;
 
-	foreach (cell, parent->track->rules->children)
-		append_equality(makeStringInfo(), &child_table_open(parent, lfirst(cell))->parent_column,
-						1);
+	foreach (cell, rows)
+	{
+		Arg value = ((Arg *) lfirst(cell))[position];
+
+		accumArrayResult(array, value.value, value.isnull, column->base_type, CurrentMemoryContext);
+	}
+	return arg_datum(get_array_type(column->base_type),
+					 makeArrayResult(array, CurrentMemoryContext));
 }
 
-const char *
-child_tables_problem(const Target *parent)
-{
-	ErrorData *error = parent->track->rules->children ?
-						   run_in_subxact(open_all, unconstify(Target *, parent), 0) :
-						   NULL;
-
-	return error ? error->message : NULL;
-}
-
-/* A statement whose first argument is the parent's key. */
-typedef struct ChildStatement
-{
-	ChildTable *table;
-	StringInfoData sql;
-	Arg args[1 + 1 + MAX_COPIED_COLUMNS];
-	int nargs;
-} ChildStatement;
-
-static void
-begin_statement(ChildStatement *statement, ChildTable *table)
-{
-	statement->table = table;
-	initStringInfo(&statement->sql);
-	statement->args[0] = column_parse(&table->parent_column, table->parent->key);
-	statement->nargs = 1;
-}
-
-/* The plan is kept under its text and its arguments' types, which a migration may change. */
+/*
+ * Runs a statement whose first argument is the parent's key.  An array of the rows' values
+ * follows for each of the columns.
+ */
 static uint64
-run_as_owner(const ChildStatement *statement, StatementKind kind)
+run_as_owner(ChildTable *table, StatementKind kind, const char *sql, const List *rows,
+			 ColumnSet columns)
 {
-	const ChildTable *table = statement->table;
-	TargetStatement which = {kind, 0, statement->sql.data};
+	Arg args[1 + 1 + MAX_COPIED_COLUMNS];
+	int nargs = 0;
+	TargetStatement which = {kind, 0, sql};
 	RoleScope scope;
-	uint64 rows;
+	uint64 count;
 
-	for (int i = 0; i < statement->nargs; i++)
-		which.columns = hash_combine64(which.columns, statement->args[i].type);
+	args[nargs++] = column_parse(&table->parent_column, table->parent->key);
+	for (int i = 0; i < table->rules->ncolumns; i++)
+		if (columns & column_bit(i))
+			args[nargs++] = array_of_column(&table->columns[i], rows, i);
+
+	/* The plan is kept under its text and its arguments' types, which a migration may change. */
+	for (int i = 0; i < nargs; i++)
+		which.columns = hash_combine64(which.columns, args[i].type);
 	check_session_for(table->owner);
 	role_begin(&scope, table->owner, table->parent->track->search_path);
-	rows = run_on_target(table->parent->layout, which, statement->args, statement->nargs);
+	count = run_on_target(table->parent->layout, which, args, nargs);
 	role_end(&scope);
-	return rows;
+	return count;
 }
 
+/* The columns' names, each after the prefix, separated by commas. */
 static const char *
-quoted_column(const ChildTable *table, int position)
+names_of(const ChildTable *table, const char *prefix, ColumnSet columns)
 {
-	return quote_identifier(table->columns[position].name);
+	StringInfo names = makeStringInfo();
+
+	for (int i = 0; i < table->rules->ncolumns; i++)
+		if (columns & column_bit(i))
+			appendStringInfo(names, "%s%s%s", names->len > 0 ? ", " : "", prefix,
+							 quote_identifier(table->columns[i].name));
+	return names->data;
+}
+
+/* The relation "u", which has the arrays that run_as_owner() passes for these columns. */
+static const char *
+given_rows(const ChildTable *table, ColumnSet columns)
+{
+	StringInfo arrays = makeStringInfo();
+
+	for (int i = 0, parameter = 2; i < table->rules->ncolumns; i++)
+		if (columns & column_bit(i))
+			appendStringInfo(arrays, "%spg_catalog.unnest($%d)", arrays->len > 0 ? ", " : "",
+							 parameter++);
+	return psprintf("ROWS FROM (%s) u(%s)", arrays->data, names_of(table, "", columns));
+}
+
+/* The condition that "t" is a row of the parent, and with by_key that it has the key of "u". */
+static const char *
+row_condition(const ChildTable *table, bool by_key)
+{
+	StringInfo sql = makeStringInfo();
+
+	append_equality(sql, &table->parent_column, 1);
+	if (by_key)
+	{
+		appendStringInfoString(sql, " AND ");
+		append_equality_to(sql, &table->columns[CHILD_KEY], names_of(table, "u.", ONLY_KEY));
+	}
+	return sql->data;
+}
+
+static uint64
+select_rows(ChildTable *table, StatementKind kind, ColumnSet columns)
+{
+	return run_as_owner(table, kind,
+						psprintf("SELECT %s FROM %s t WHERE %s", names_of(table, "t.", columns),
+								 table->rules->name, row_condition(table, false)),
+						NIL, 0);
 }
 
 List *
 child_table_read(ChildTable *table)
 {
 	int ncolumns = table->rules->ncolumns;
-	ChildStatement select;
+	uint64 count = select_rows(table, STATEMENT_LATEST_CHILDREN, ALL_COLUMNS);
 	List *rows = NIL;
-	uint64 count;
 
-	begin_statement(&select, table);
-	for (int i = 0; i < ncolumns; i++)
-		appendStringInfo(&select.sql, "%s t.%s", i == 0 ? "SELECT" : ",", quoted_column(table, i));
-	appendStringInfo(&select.sql, " FROM %s t WHERE ", table->rules->name);
-	append_equality(&select.sql, &table->parent_column, 1);
-
-	count = run_as_owner(&select, STATEMENT_LATEST_CHILDREN);
 	for (uint64 n = 0; n < count; n++)
 	{
 		Arg *row = palloc(ncolumns * sizeof(Arg));
@@ -219,75 +246,17 @@ child_table_read(ChildTable *table)
 	return rows;
 }
 
-static Arg
-array_of_column(const Column *column, const List *rows, int position)
-{
-	ArrayBuildState *array = initArrayResult(column->base_type, CurrentMemoryContext, true);
-	ListCell *cell;
-
-	foreach (cell, rows)
-	{
-		Arg value = ((Arg *) lfirst(cell))[position];
-
-		accumArrayResult(array, value.value, value.isnull, column->base_type, CurrentMemoryContext);
-	}
-	return arg_datum(get_array_type(column->base_type),
-					 makeArrayResult(array, CurrentMemoryContext));
-}
-
-/* Appends the rows as the relation "u", in which the column at position N is called cN. */
-static void
-append_rows(ChildStatement *statement, const List *rows, ColumnSet columns)
-{
-	const ChildTable *table = statement->table;
-	StringInfoData names;
-
-	initStringInfo(&names);
-	for (int i = 0; i < table->rules->ncolumns; i++)
-		if (i == CHILD_KEY || (columns & column_bit(i)))
-		{
-			statement->args[statement->nargs++] = array_of_column(&table->columns[i], rows, i);
-			appendStringInfo(&statement->sql, "%spg_catalog.unnest($%d)",
-							 i == CHILD_KEY ? "ROWS FROM (" : ", ", statement->nargs);
-			appendStringInfo(&names, "%sc%d", i == CHILD_KEY ? "" : ", ", i);
-		}
-	appendStringInfo(&statement->sql, ") u(%s)", names.data);
-}
-
-static void
-append_join(ChildStatement *statement)
-{
-	appendStringInfoString(&statement->sql, " WHERE ");
-	append_equality(&statement->sql, &statement->table->parent_column, 1);
-	appendStringInfoString(&statement->sql, " AND ");
-	append_equality_to(&statement->sql, &statement->table->columns[CHILD_KEY], "u.c0");
-}
-
-/* Whether the transaction's own snapshot shows each row of the parent that has been committed. */
-static bool
-sees_all_rows(ChildTable *table)
-{
-	ChildStatement select;
-
-	begin_statement(&select, table);
-	appendStringInfo(&select.sql, "SELECT FROM %s t WHERE ", table->rules->name);
-	append_equality(&select.sql, &table->parent_column, 1);
-	return run_as_owner(&select, STATEMENT_ON_CHILDREN) >=
-		   run_as_owner(&select, STATEMENT_LATEST_CHILDREN);
-}
-
 /*
  * The rows were read as last committed.  A transaction that has an older snapshot may be
  * unable to reach some of them, and must then start again.
  */
 static void
-run_write(const ChildStatement *statement, const List *rows)
+run_write(ChildTable *table, const List *rows, ColumnSet columns, const char *sql)
 {
-	ChildTable *table = statement->table;
-
-	if (run_as_owner(statement, STATEMENT_ON_CHILDREN) >= list_length(rows))
+	if (run_as_owner(table, STATEMENT_ON_CHILDREN, sql, rows, columns) >= list_length(rows))
 		return;
-	if (IsolationUsesXactSnapshot() && !sees_all_rows(table))
+	if (IsolationUsesXactSnapshot() && select_rows(table, STATEMENT_ON_CHILDREN, 0) <
+										   select_rows(table, STATEMENT_LATEST_CHILDREN, 0))
 		ereport(ERROR, (errcode(ERRCODE_T_R_SERIALIZATION_FAILURE),
 						errmsg("could not serialize access due to concurrent insert into %s",
 							   table->rules->name),
@@ -300,52 +269,28 @@ run_write(const ChildStatement *statement, const List *rows)
 void
 child_table_insert(ChildTable *table, const List *rows)
 {
-	ChildStatement insert;
-
-	if (rows == NIL)
-		return;
-	begin_statement(&insert, table);
-	appendStringInfo(&insert.sql, "INSERT INTO %s (%s", table->rules->name,
-					 quote_identifier(table->parent_column.name));
-	for (int i = 0; i < table->rules->ncolumns; i++)
-		appendStringInfo(&insert.sql, ", %s", quoted_column(table, i));
-	appendStringInfoString(&insert.sql, ") OVERRIDING SYSTEM VALUE SELECT $1, u.* FROM ");
-	append_rows(&insert, rows, ~(ColumnSet) 0);
-	run_write(&insert, rows);
+	if (rows != NIL)
+		run_write(table, rows, ALL_COLUMNS,
+				  psprintf("INSERT INTO %s (%s, %s) OVERRIDING SYSTEM VALUE SELECT $1, u.* FROM %s",
+						   table->rules->name, quote_identifier(table->parent_column.name),
+						   names_of(table, "", ALL_COLUMNS), given_rows(table, ALL_COLUMNS)));
 }
 
 void
 child_table_update(ChildTable *table, const List *rows, ColumnSet columns)
 {
-	const char *separator = "";
-	ChildStatement update;
-
-	if (rows == NIL)
-		return;
-	begin_statement(&update, table);
-	appendStringInfo(&update.sql, "UPDATE %s t SET ", table->rules->name);
-	for (int i = 0; i < table->rules->ncolumns; i++)
-		if (columns & column_bit(i))
-		{
-			appendStringInfo(&update.sql, "%s%s = u.c%d", separator, quoted_column(table, i), i);
-			separator = ", ";
-		}
-	appendStringInfoString(&update.sql, " FROM ");
-	append_rows(&update, rows, columns);
-	append_join(&update);
-	run_write(&update, rows);
+	if (rows != NIL)
+		run_write(table, rows, columns | ONLY_KEY,
+				  psprintf("UPDATE %s t SET (%s) = ROW(%s) FROM %s WHERE %s", table->rules->name,
+						   names_of(table, "", columns), names_of(table, "u.", columns),
+						   given_rows(table, columns | ONLY_KEY), row_condition(table, true)));
 }
 
 void
 child_table_delete(ChildTable *table, const List *rows)
 {
-	ChildStatement delete;
-
-	if (rows == NIL)
-		return;
-	begin_statement(&delete, table);
-	appendStringInfo(&delete.sql, "DELETE FROM %s t USING ", table->rules->name);
-	append_rows(&delete, rows, 0);
-	append_join(&delete);
-	run_write(&delete, rows);
+	if (rows != NIL)
+		run_write(table, rows, ONLY_KEY,
+				  psprintf("DELETE FROM %s t USING %s WHERE %s", table->rules->name,
+						   given_rows(table, ONLY_KEY), row_condition(table, true)));
 }

@@ -2,7 +2,7 @@
  * child_table.h
  *		Reading and writing one parent's rows in a table of the option "children".
  *
- * All but child_tables_problem() is for the work that target_run() runs on the parent's table.
+ * All of this is for the work that target_run() runs on the parent's table.
  */
 #ifndef SPHOOK_CHILD_TABLE_H
 #define SPHOOK_CHILD_TABLE_H
@@ -22,9 +22,6 @@ typedef struct ChildTable
 
 /* Locks the table as the parent's is locked.  Raises an error that says what is wrong with it. */
 extern ChildTable *child_table_open(const Target *parent, const ChildRules *rules);
-
-/* Why one of the track's child tables cannot be used, or NULL.  Takes no lock. */
-extern const char *child_tables_problem(const Target *parent);
 
 /* Returns the parent's rows, other than any whose key is NULL. */
 extern List *child_table_read(ChildTable *table);

@@ -200,4 +200,10 @@ slot_at(const Rules *rules, int slot)
 	return list_nth(rules->slots, slot);
 }
 
+static inline bool
+copies_values(const Rules *rules)
+{
+	return rules->ncopied > 0 || rules->children != NIL;
+}
+
 #endif

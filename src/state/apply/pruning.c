@@ -1,6 +1,6 @@
 /*
- * needed_events.c
- *		The events of a record that must keep their content, for pruning.
+ * pruning.c
+ *		What pruning asks: which events must keep their content, and which keys have lost their rows.
  *
  * A record copies no content, so a value that is to be written again is read from its event.
  * That happens when a sync is registered again, when a row is repaired or checked, when another
@@ -17,6 +17,8 @@
 #include "state/apply/settlement.h"
 #include "state/record/field.h"
 #include "state/record/record_store.h"
+#include "state/table/target_keys.h"
+#include "text/pattern.h"
 
 typedef struct Needs
 {
@@ -46,11 +48,6 @@ has_unasked(const List *claims)
 	return false;
 }
 
-static bool
-copies_values(const Track *track)
-{
-	return track->rules->ncopied > 0 || track->rules->children != NIL;
-}
 
 /* The work for target_run(): adds the events that one track needs for its row. */
 static void
@@ -74,7 +71,7 @@ add_needs_of_row(Target *row, void *arg)
 	view = record_view(needs->record, track, row->words.machine, key->decisions);
 	for (int slot = 0; slot < list_length(rules->slots); slot++)
 		if (slot_at(rules, slot)->kind == SLOT_VALUE &&
-			(copies_values(track) || (slot != rules->key_slot && slot != rules->object_slot)))
+			(copies_values(rules) || (slot != rules->key_slot && slot != rules->object_slot)))
 			need_claims(needs, field_carriers(view, slot));
 
 	/*
@@ -119,4 +116,59 @@ sphook_needed_events(PG_FUNCTION_ARGS)
 			PG_RETURN_NULL();
 	}
 	PG_RETURN_POINTER(strlist_to_textarray(needs.event_ids));
+}
+
+typedef struct RowSearch
+{
+	List *keys;
+	int next; /* after an error, the position of the key that caused it */
+	List *missing;
+	Statement by_identity;
+} RowSearch;
+
+static bool
+has_row(Target *row, RowSearch *search, const char *key)
+{
+	if (key[0] == IDENTITY_PREFIX[0])
+		return target_has_identity(row, key + 1, &search->by_identity);
+	target_select_key(row, key);
+	return target_read(row);
+}
+
+/* The work for target_run(). */
+static void
+find_missing(Target *row, void *arg)
+{
+	RowSearch *search = arg;
+
+	for (; search->next < list_length(search->keys); search->next++)
+		if (!has_row(row, search, list_nth(search->keys, search->next)))
+			search->missing = lappend(search->missing, list_nth(search->keys, search->next));
+}
+
+/*
+ * sphook.keys_without_rows(track text, keys text[]) returns those of the keys that certainly have
+ * no row.  It gives up, without an error, if the table is locked or the track is broken.
+ */
+PG_FUNCTION_INFO_V1(sphook_keys_without_rows);
+
+Datum
+sphook_keys_without_rows(PG_FUNCTION_ARGS)
+{
+	Target row = {.track = track_find(string_argument(fcinfo, 0)),
+				  .table_lock = AccessShareLock,
+				  .no_wait = true};
+	RowSearch search = {patterns_from_array(PG_GETARG_DATUM(1))};
+
+	/* A key that its column can no longer hold is passed over. */
+	for (; row.track && search.next < list_length(search.keys); search.next++)
+	{
+		ErrorData *error = target_run(&row, find_missing, &search, 0);
+
+		if (error == NULL || ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+			break;
+	}
+	if (search.by_identity.plan)
+		SPI_freeplan(search.by_identity.plan);
+	PG_RETURN_POINTER(strlist_to_textarray(search.missing));
 }
