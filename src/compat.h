@@ -20,12 +20,14 @@
  * the variable.  Before 17, foreach_delete_current() works only with foreach().
  */
 #ifndef foreach_ptr
+/* NOLINTBEGIN(bugprone-macro-parentheses): a type cannot be put in parentheses. */
 #define foreach_ptr(type, var, list)                                                               \
 	for (type *var = NULL, *var##__once = (type *) 1; var##__once; var##__once = NULL)             \
 		for (ForEachState var##__state = {(list), 0};                                              \
 			 var##__state.i < list_length(var##__state.l) &&                                       \
 			 ((var) = lfirst(&var##__state.l->elements[var##__state.i]), true);                    \
 			 var##__state.i++)
+/* NOLINTEND(bugprone-macro-parentheses) */
 #endif
 
 #if PG_VERSION_NUM < 150000

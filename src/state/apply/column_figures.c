@@ -8,8 +8,6 @@
 #include "postgres.h"
 
 #include "funcapi.h"
-#include "miscadmin.h"
-#include "utils/memutils.h"
 
 #include "compat.h"
 #include "exec/call.h"
@@ -21,7 +19,6 @@
 #include "state/record/record_store.h"
 #include "state/track/child_rules.h"
 #include "state/track/gaps.h"
-#include "text/pattern.h"
 
 typedef struct SlotFigures
 {
@@ -36,13 +33,11 @@ keeps_older_value(RecordView *view, int slot)
 	List *carriers = field_carriers(view, slot);
 	List *giving = giving_claims(carriers, slot);
 	bool has_absent = false;
-	ListCell *cell;
 
-	foreach (cell, carriers)
-		has_absent |= claim_has_gap(lfirst(cell), slot, MARK_ABSENT);
-	foreach (cell, (has_absent ? giving : NIL))
+	foreach_ptr (const Claim, carrier, carriers)
+		has_absent |= claim_has_gap(carrier, slot, MARK_ABSENT);
+	foreach_ptr (const Claim, claim, has_absent ? giving : NIL)
 	{
-		const Claim *claim = lfirst(cell);
 		const Extract *extract =
 			event_extract(view->record, view->track, claim->part->part, claim->event);
 
@@ -92,7 +87,6 @@ sphook_column_figures(PG_FUNCTION_ARGS)
 {
 	const Track *sync = track_find(string_argument(fcinfo, 0));
 	SlotFigures *figures;
-	ListCell *cell;
 
 	InitMaterializedSRF(fcinfo, 0);
 	if (sync == NULL || sync->rules == NULL || !copies_values(sync->rules))
@@ -105,13 +99,9 @@ sphook_column_figures(PG_FUNCTION_ARGS)
 	for (int slot = 0; slot < sync->rules->ncopied; slot++)
 		put_figures(fcinfo, sync->target_schema, sync->target_table,
 					slot_at(sync->rules, slot)->column, &figures[slot]);
-	foreach (cell, sync->rules->children)
-	{
-		const ChildRules *child = lfirst(cell);
-
+	foreach_ptr (const ChildRules, child, sync->rules->children)
 		for (int i = 0; i < child->ncolumns; i++)
 			put_figures(fcinfo, child->schema, child->table,
 						i == CHILD_KEY ? NULL : child->columns[i], &figures[child->slot + i]);
-	}
 	return (Datum) 0;
 }

@@ -10,8 +10,6 @@
 
 #include "catalog/pg_type.h"
 #include "funcapi.h"
-#include "utils/builtins.h"
-#include "utils/memutils.h"
 
 #include "compat.h"
 #include "exec/call.h"
@@ -24,7 +22,6 @@
 #include "state/row/conflict_store.h"
 #include "state/row/plan.h"
 #include "text/compare.h"
-#include "text/pattern.h"
 
 typedef struct Comparison
 {
@@ -64,14 +61,10 @@ compare(Comparison *comparison, const Track *track, const char *key, PlanScope s
 static bool
 is_still_open(const Comparison *comparison, const char *event_id, const char *column)
 {
-	ListCell *cell;
-
 	if (!comparison->row.found && comparison->row.track->on_missing != MISSING_INSERT)
 		return false;
-	foreach (cell, comparison->plan.conflicts)
+	foreach_ptr (const Conflict, conflict, comparison->plan.conflicts)
 	{
-		const Conflict *conflict = lfirst(cell);
-
 		/* A conflict outlives its row only if it is what keeps the row from being inserted. */
 		if (strcmp(conflict->event_id, event_id) == 0 &&
 			strcmp(conflict->column ? conflict->column : "", column) == 0)
@@ -116,10 +109,9 @@ put_state(FunctionCallInfo fcinfo, const Comparison *comparison)
 {
 	const Claim *giver = comparison->plan.state;
 	List *keys = NIL;
-	ListCell *cell;
 
-	foreach (cell, comparison->records.keys)
-		keys = lappend(keys, unconstify(char *, ((RowKey *) lfirst(cell))->key));
+	foreach_ptr (const RowKey, key, comparison->records.keys)
+		keys = lappend(keys, unconstify(char *, key->key));
 	result_put(fcinfo,
 			   ARGS(arg_text(NULL), arg_text(comparison->row.word), arg_text(comparison->plan.word),
 					arg_text(giver ? giver->event->id : NULL),
@@ -132,7 +124,6 @@ put_differences(FunctionCallInfo fcinfo, const Track *track, const char *key)
 	Comparison comparison;
 	const RowPlan *plan = &comparison.plan;
 	const Target *row = &comparison.row;
-	ListCell *cell;
 
 	/* A column that cannot hold its value does not have it. */
 	if (compare(&comparison, track, key, SCOPE_REPAIR))
@@ -153,12 +144,8 @@ put_differences(FunctionCallInfo fcinfo, const Track *track, const char *key)
 		if (plan->columns & column_bit(i))
 			put_column(fcinfo, row->layout->columns[i].name,
 					   plan->givers[i] ? plan->givers[i] : plan->state);
-	foreach (cell, plan->children)
-	{
-		const ChildPlan *child = lfirst(cell);
-
+	foreach_ptr (const ChildPlan, child, plan->children)
 		put_column(fcinfo, child->table->rules->name, child->giver);
-	}
 }
 
 /* sphook.row_differences(track text, key text) */

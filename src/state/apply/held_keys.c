@@ -50,11 +50,10 @@ const Track *
 next_holding_track(int64 after_target_id)
 {
 	static ConfigCache holding = {load_holding_tracks, CONFIG_ANYTHING};
-	ListCell *cell;
 
-	foreach (cell, *(List **) config_lookup(&holding, "all"))
+	foreach_ptr (const char, name, *(List **) config_lookup(&holding, "all"))
 	{
-		const Track *track = track_find(lfirst(cell));
+		const Track *track = track_find(name);
 
 		if (track && track->target_id > after_target_id)
 			return track;
@@ -147,12 +146,9 @@ leave_to_job(const Target *row, const char *key, const char *record_id, const ch
 static bool
 apply_key(int64 target_id, const char *key, int timeout_ms)
 {
-	ListCell *cell;
-
 	/* One track's pass leads to those of the key's other tracks. */
-	foreach (cell, row_key_load(target_id, key)->links)
+	foreach_ptr (const KeyLink, link, row_key_load(target_id, key)->links)
 	{
-		const KeyLink *link = lfirst(cell);
 		Target row = {
 			.track = track_find(link->track), .table_lock = RowExclusiveLock, .no_wait = true};
 		Arrived arrived = {key};
@@ -188,18 +184,17 @@ apply_held_keys(const Track *track, HeldScan *scan, int max_rows, TimestampTz de
 	List *keys = next_waiting_keys(track, scan, wanted, &last);
 	int count = list_length(keys);
 	int applied = 0;
-	ListCell *cell;
 
 	if (!find_existing_keys(track, &keys, Max(time_left_ms(deadline), 1)))
 		keys = NIL;
-	foreach (cell, keys)
+	foreach_ptr (const char, key, keys)
 	{
 		int timeout_ms = time_left_ms(deadline);
 
 		/* The keys that have been applied wait no longer, so reading the batch again gets on. */
 		if (applied > 0 && (applied == max_rows || timeout_ms == 0))
 			return true;
-		if (timeout_ms > 0 && apply_key(track->target_id, lfirst(cell), timeout_ms))
+		if (timeout_ms > 0 && apply_key(track->target_id, key, timeout_ms))
 		{
 			applied++;
 			scan->applied++;
@@ -219,12 +214,11 @@ sphook_defer_held_key(PG_FUNCTION_ARGS)
 	Target row = {.track = track_get(string_argument(fcinfo, 0)), .table_lock = AccessShareLock};
 	const RowKey *key = row_key_load(PG_GETARG_INT64(1), string_argument(fcinfo, 2));
 	ErrorData *error = target_open(&row, 0);
-	ListCell *cell;
 
 	if (error)
 		ReThrowError(error);
-	foreach (cell, key->links)
-		if (strcmp(((KeyLink *) lfirst(cell))->track, row.track->name) == 0)
-			leave_to_job(&row, key->key, ((KeyLink *) lfirst(cell))->record_id, NULL, 0);
+	foreach_ptr (KeyLink, link, key->links)
+		if (strcmp(link->track, row.track->name) == 0)
+			leave_to_job(&row, key->key, link->record_id, NULL, 0);
 	PG_RETURN_VOID();
 }

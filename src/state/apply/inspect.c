@@ -15,8 +15,6 @@
 #include "catalog/objectaddress.h"
 #include "catalog/pg_type.h"
 #include "funcapi.h"
-#include "miscadmin.h"
-#include "utils/array.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
@@ -103,17 +101,12 @@ Datum
 sphook_track_paths(PG_FUNCTION_ARGS)
 {
 	const Track *track = track_get(required_argument(fcinfo, 0, "track"));
-	ListCell *cell;
 
 	track_require_rules(track);
 	InitMaterializedSRF(fcinfo, 0);
-	foreach (cell, track->rules->paths.uses)
-	{
-		const PathUse *use = lfirst(cell);
-
+	foreach_ptr (const PathUse, use, track->rules->paths.uses)
 		if (!strings_equal(use->column, ""))
 			result_put(fcinfo, ARGS(arg_text(use->path), arg_text(use->column)));
-	}
 	return (Datum) 0;
 }
 

@@ -1,6 +1,6 @@
 /*
  * pruning.c
- *		What pruning asks: which events must keep their content, and which keys have lost their rows.
+ *		For pruning: which events must keep their content, and which keys have lost their rows.
  *
  * A record copies no content, so a value that is to be written again is read from its event.
  * That happens when a sync is registered again, when a row is repaired or checked, when another
@@ -14,9 +14,9 @@
 #include "catalog/objectaddress.h"
 
 #include "exec/call.h"
-#include "state/apply/settlement.h"
 #include "state/record/field.h"
 #include "state/record/record_store.h"
+#include "state/row/row_records.h"
 #include "state/table/target_keys.h"
 #include "text/pattern.h"
 
@@ -30,24 +30,18 @@ typedef struct Needs
 static void
 need_claims(Needs *needs, const List *claims)
 {
-	ListCell *cell;
-
-	foreach (cell, claims)
-		needs->event_ids =
-			lappend(needs->event_ids, unconstify(char *, ((Claim *) lfirst(cell))->event->id));
+	foreach_ptr (const Claim, claim, claims)
+		needs->event_ids = lappend(needs->event_ids, unconstify(char *, claim->event->id));
 }
 
 static bool
 has_unasked(const List *claims)
 {
-	ListCell *cell;
-
-	foreach (cell, claims)
-		if (is_unasked(lfirst(cell)))
+	foreach_ptr (const Claim, claim, claims)
+		if (is_unasked(claim))
 			return true;
 	return false;
 }
-
 
 /* The work for target_run(): adds the events that one track needs for its row. */
 static void
@@ -59,7 +53,6 @@ add_needs_of_row(Target *row, void *arg)
 	const RowKey *key;
 	RecordView *view;
 	bool is_held;
-	ListCell *cell;
 
 	target_select_key(row, needs->key);
 	(void) target_read(row);
@@ -78,15 +71,11 @@ add_needs_of_row(Target *row, void *arg)
 	 * If the condition refuses an event, an earlier one takes its place.  A held event is also
 	 * shown to the handlers of the jobs that it will make.
 	 */
-	foreach (cell, view->parts)
-	{
-		const PartView *part = lfirst(cell);
-
+	foreach_ptr (const PartView, part, view->parts)
 		if (track->condition && has_unasked(part->latest))
 			need_claims(needs, part->claims);
 		else if (is_held)
 			need_claims(needs, part->latest);
-	}
 }
 
 /*

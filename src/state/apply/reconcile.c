@@ -17,20 +17,17 @@ static bool
 is_checked(const ForcedChange *forced, const Target *row)
 {
 	const Machine *machine = row->words.machine;
-	ListCell *key_cell;
-	ListCell *link_cell;
-	ListCell *cell;
 
-	foreach (key_cell, forced->records.keys)
-		foreach (link_cell, ((RowKey *) lfirst(key_cell))->links)
+	foreach_ptr (const RowKey, key, forced->records.keys)
+		foreach_ptr (KeyLink, link, key->links)
 		{
-			const RecordView *view = ((KeyLink *) lfirst(link_cell))->view;
+			const RecordView *view = link->view;
 
 			if (view && view->track->rules->nexpected > 0)
 				return true;
-			foreach (cell, (view ? view->refused : NIL))
+			foreach_ptr (const Claim, refused, view ? view->refused : NIL)
 			{
-				int state = claim_on_record(lfirst(cell))->position.state;
+				int state = claim_on_record(refused)->position.state;
 
 				if (machine_precedes(machine, forced->outcome.change.from, state) &&
 					machine_reaches(machine, state, forced->state))

@@ -7,8 +7,6 @@
  */
 #include "postgres.h"
 
-#include "nodes/value.h"
-
 #include "state/apply/rekey.h"
 #include "state/apply/stored_record.h"
 #include "state/record/field.h"
@@ -23,17 +21,11 @@
 static List *
 keys_reached(const Track *track, const Machine *machine, const char *key)
 {
-	List *keys = list_make1(makeString(pstrdup(key)));
+	List *keys = list_make1(pstrdup(key));
 
 	for (int i = 0; i < list_length(keys) && i < MAX_KEYS; i++)
-	{
-		List *transfers = transfers_from(track, machine, strVal(list_nth(keys, i)));
-		ListCell *cell;
-
-		foreach (cell, transfers)
-			keys = list_append_unique(
-				keys, makeString(pstrdup(((Claim *) lfirst(cell))->part->part->id)));
-	}
+		foreach_ptr (const Claim, transfer, transfers_from(track, machine, list_nth(keys, i)))
+			keys = append_distinct(keys, pstrdup(transfer->part->part->id));
 	return keys;
 }
 
@@ -47,13 +39,12 @@ append_records(List *ids, const Track *track, const char *key)
 					 NIL :
 					 own_table_fetch_all(&others, ARGS(arg_int64(track->target_id), arg_text(key),
 													   arg_text(track->name)));
-	ListCell *cell;
 
-	foreach (cell, filed->links)
-		if (strcmp(((KeyLink *) lfirst(cell))->track, track->name) == 0)
-			ids = lappend(ids, pstrdup(((KeyLink *) lfirst(cell))->record_id));
-	foreach (cell, rows)
-		ids = lappend(ids, string_of_arg(*(Arg *) lfirst(cell)));
+	foreach_ptr (const KeyLink, link, filed->links)
+		if (strcmp(link->track, track->name) == 0)
+			ids = lappend(ids, pstrdup(link->record_id));
+	foreach_ptr (const Arg, row, rows)
+		ids = lappend(ids, string_of_arg(*row));
 	return ids;
 }
 
@@ -89,16 +80,14 @@ follow_transfers(const Settlement *settlement, int timeout_ms)
 	const Track *track = settlement->row.track;
 	const char *key = transferred_key(settlement->record_id);
 	List *ids = NIL;
-	List *keys;
-	ListCell *cell;
 
 	if (!has_transfers(track))
 		return;
 	if (key == NULL)
 		move_record(settlement, settlement->record_id, timeout_ms);
-	keys = key ? keys_reached(track, settlement->incoming.machine, key) : NIL;
-	foreach (cell, keys)
-		ids = append_records(ids, track, strVal(lfirst(cell)));
-	foreach (cell, ids)
-		move_record(settlement, lfirst(cell), timeout_ms);
+	else
+		foreach_ptr (const char, reached, keys_reached(track, settlement->incoming.machine, key))
+			ids = append_records(ids, track, reached);
+	foreach_ptr (const char, id, ids)
+		move_record(settlement, id, timeout_ms);
 }

@@ -35,18 +35,15 @@ remove_forged_events(const ForcedChange *forced, const RecordView *view)
 {
 	Record *record = view->record;
 	bool has_removed = false;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, view->parts)
+	foreach_ptr (const PartView, seen, view->parts)
 	{
-		const PartView *seen = lfirst(part_cell);
 		Part *part = unconstify(Part *, seen->part);
 
-		foreach (cell, seen->claims)
-			if (is_forged(forced, lfirst(cell)))
+		foreach_ptr (const Claim, claim, seen->claims)
+			if (is_forged(forced, claim))
 			{
-				part->events = list_delete_ptr(part->events, ((Claim *) lfirst(cell))->event);
+				part->events = list_delete_ptr(part->events, claim->event);
 				has_removed = true;
 			}
 		if (part->events == NIL)
@@ -60,11 +57,8 @@ remove_forged_events(const ForcedChange *forced, const RecordView *view)
 static void
 resolve_claims(RowKey *key, const List *claims, const char *state)
 {
-	ListCell *cell;
-
-	foreach (cell, claims)
+	foreach_ptr (const Claim, claim, claims)
 	{
-		const Claim *claim = lfirst(cell);
 		EventDecision *decision = row_key_decide(key, claim->view->track, claim->event->id);
 
 		decision->is_resolved = true;
@@ -81,7 +75,6 @@ static void
 resolve_key(ForcedChange *forced, RowKey *key, const Target *row, const char *state)
 {
 	ListCell *link_cell;
-	ListCell *cell;
 
 	if (key->revision.number == 0)
 		return;
@@ -120,8 +113,8 @@ resolve_key(ForcedChange *forced, RowKey *key, const Target *row, const char *st
 			resolve_claims(key, view->refused, state);
 
 			/* The state says nothing of a record that the row does not show. */
-			foreach (cell, view->parts)
-				resolve_claims(key, ((PartView *) lfirst(cell))->claims, is_current ? state : NULL);
+			foreach_ptr (const PartView, part, view->parts)
+				resolve_claims(key, part->claims, is_current ? state : NULL);
 		}
 	}
 }
@@ -131,7 +124,6 @@ static void
 resolve_row(Target *row, void *arg)
 {
 	ForcedChange *forced = arg;
-	ListCell *cell;
 
 	forced->state = known_state_of_word(&row->words, forced->state_name);
 	forced->word = word_of_state(&row->words, forced->state);
@@ -160,8 +152,8 @@ resolve_row(Target *row, void *arg)
 	if (forced->word)
 		forced->outcome.change.to = forced->outcome.change.reached = forced->state;
 
-	foreach (cell, forced->records.known_keys)
-		resolve_key(forced, lfirst(cell), row, state_name(row->words.machine, forced->state));
+	foreach_ptr (RowKey, key, forced->records.known_keys)
+		resolve_key(forced, key, row, state_name(row->words.machine, forced->state));
 	row_records_save(&forced->records);
 }
 

@@ -39,8 +39,7 @@ forget_unused_event(const char *source, const char *event_id)
 	static OwnTable by_track = {"unused_event", "event_id, source, track",
 								"event_id, source, track"};
 	List *rows = own_table_fetch_all(&by_event, ARGS(arg_text(event_id), arg_text(source)));
-	ListCell *cell;
 
-	foreach (cell, rows)
-		(void) own_table_delete(&by_track, lfirst(cell), 3);
+	foreach_ptr (const Arg, row, rows)
+		(void) own_table_delete(&by_track, row, 3);
 }

@@ -51,12 +51,11 @@ void
 link_converted_record(RowKey *key, const Target *row, Record *record)
 {
 	RowRecords records = {row->words.machine, list_make1(record)};
-	ListCell *cell;
 
 	(void) row_records_link(&records, key, row->track, record, true);
-	foreach (cell, key->links)
-		if (strcmp(((KeyLink *) lfirst(cell))->record_id, record->id) == 0)
-			((KeyLink *) lfirst(cell))->is_shown = key->given.stamp > 0;
+	foreach_ptr (KeyLink, link, key->links)
+		if (strcmp(link->record_id, record->id) == 0)
+			link->is_shown = key->given.stamp > 0;
 }
 
 /* sphook.converted_key(track text, key text) */
@@ -151,21 +150,16 @@ put_conflicts(Target *row, void *arg)
 	const char *column;
 	RowPlan plan = {row, &(RowRecords){row->words.machine}, SCOPE_STANDING,
 					.column_being_read = &column};
-	ListCell *cell;
 
 	target_select_key(row, string_argument(fcinfo, 1));
 	if (!target_read(row))
 		return;
 	plan_row(&plan);
-	foreach (cell, plan.conflicts)
-	{
-		const Conflict *conflict = lfirst(cell);
-
+	foreach_ptr (const Conflict, conflict, plan.conflicts)
 		if (!conflict->is_repeated)
 			result_put(fcinfo, ARGS(arg_text(conflict->event_id),
 									arg_text(conflict->column ? conflict->column : ""),
 									arg_text(conflict->word), arg_text(conflict->reason)));
-	}
 }
 
 /*

@@ -56,10 +56,9 @@ static bool
 is_readable(const RememberedEvent *event)
 {
 	List *extracts = event->track->object ? read_stored_event(event->track, event->id) : NIL;
-	ListCell *cell;
 
-	foreach (cell, extracts)
-		if (((Extract *) lfirst(cell))->unused == UNUSED_NONE)
+	foreach_ptr (const Extract, extract, extracts)
+		if (extract->unused == UNUSED_NONE)
 			return true;
 	return false;
 }

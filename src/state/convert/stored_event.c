@@ -130,19 +130,16 @@ static void
 resolve_events(RowKey *key, const KeyLink *link, const char *state, TimestampTz at)
 {
 	const Track *track = link->view->track;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, link->view->record->parts)
-		foreach (cell, ((Part *) lfirst(part_cell))->events)
+	foreach_ptr (const Part, part, link->view->record->parts)
+		foreach_ptr (const RecordEvent, event, part->events)
 		{
-			const char *event_id = ((RecordEvent *) lfirst(cell))->id;
 			EventDecision *decision;
 			EventRecord stored;
 
-			if (!event_store_fetch(track->source, event_id, &stored) || stored.received_at > at)
+			if (!event_store_fetch(track->source, event->id, &stored) || stored.received_at > at)
 				continue;
-			decision = row_key_decide(key, track, event_id);
+			decision = row_key_decide(key, track, event->id);
 			decision->is_resolved = true;
 			decision->forced_state = state;
 		}
@@ -160,16 +157,15 @@ sphook_convert_resolution(PG_FUNCTION_ARGS)
 	Target row;
 	const char *state;
 	RowKey *key;
-	ListCell *cell;
 
 	if (!conversion_begin(&row, string_argument(fcinfo, 0)))
 		PG_RETURN_VOID();
 	key = row_key_load(row.track->target_id, string_argument(fcinfo, 1));
 	state = state_name(row.words.machine, state_of_word(&row.words, string_argument(fcinfo, 2)));
 	view_links(&(RowRecords){row.words.machine}, key);
-	foreach (cell, key->links)
-		if (((KeyLink *) lfirst(cell))->view && ((KeyLink *) lfirst(cell))->view->track->object)
-			resolve_events(key, lfirst(cell), state, PG_GETARG_TIMESTAMPTZ(3));
+	foreach_ptr (KeyLink, link, key->links)
+		if (link->view && link->view->track->object)
+			resolve_events(key, link, state, PG_GETARG_TIMESTAMPTZ(3));
 	if (!key->must_save)
 		PG_RETURN_VOID();
 	key->is_accepted = true;

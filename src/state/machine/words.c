@@ -61,11 +61,10 @@ describe_words(const StateWords *words)
 {
 	List *known = list_words(words);
 	StringInfoData list;
-	ListCell *cell;
 
 	initStringInfo(&list);
-	foreach (cell, known)
-		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", (char *) lfirst(cell));
+	foreach_ptr (const char, word, known)
+		appendStringInfo(&list, "%s%s", list.len > 0 ? ", " : "", word);
 	return list.data;
 }
 

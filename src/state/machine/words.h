@@ -10,9 +10,9 @@
 #ifndef SPHOOK_WORDS_H
 #define SPHOOK_WORDS_H
 
-#include "nodes/pg_list.h"
 #include "utils/jsonb.h"
 
+#include "compat.h"
 #include "state/machine/machine.h"
 
 typedef struct StateWords

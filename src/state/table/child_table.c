@@ -22,7 +22,6 @@
 #include "utils/typcache.h"
 
 #include "exec/session.h"
-#include "exec/subxact.h"
 #include "state/table/child_table.h"
 #include "state/table/target_sql.h"
 
@@ -130,14 +129,10 @@ static Arg
 array_of_column(const Column *column, const List *rows, int position)
 {
 	ArrayBuildState *array = initArrayResult(column->base_type, CurrentMemoryContext, true);
-	ListCell *cell;
 
-	foreach (cell, rows)
-	{
-		Arg value = ((Arg *) lfirst(cell))[position];
-
-		accumArrayResult(array, value.value, value.isnull, column->base_type, CurrentMemoryContext);
-	}
+	foreach_ptr (const Arg, row, rows)
+		accumArrayResult(array, row[position].value, row[position].isnull, column->base_type,
+						 CurrentMemoryContext);
 	return arg_datum(get_array_type(column->base_type),
 					 makeArrayResult(array, CurrentMemoryContext));
 }

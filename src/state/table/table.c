@@ -14,12 +14,10 @@
 #include "postgres.h"
 
 #include "access/sysattr.h"
-#include "catalog/namespace.h"
 #include "catalog/pg_constraint.h"
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 #include "utils/memutils.h"
-#include "utils/syscache.h"
 
 #include "cache/config_cache.h"
 #include "exec/catalog.h"
@@ -175,15 +173,9 @@ layout_is_current(Layout *layout)
 Layout *
 layout_find(TrackedTable *table, const Track *track, Oid relid)
 {
-	ListCell *cell;
-
-	foreach (cell, table->layouts)
-	{
-		Layout *layout = lfirst(cell);
-
+	foreach_ptr (Layout, layout, table->layouts)
 		if (layout->relid == relid && layout_matches_track(layout, track))
 			return layout_is_current(layout) ? layout : NULL;
-	}
 	return NULL;
 }
 
@@ -220,18 +212,15 @@ add_required_column(Layout *layout, const Track *track, const char *name)
 static void
 add_other_keys(Layout *layout)
 {
-	ListCell *cell;
-
-	foreach (cell, layout->table->uses)
+	foreach_ptr (TableUse, use, layout->table->uses)
 	{
-		const TableUse *use = lfirst(cell);
 		int position = layout_position(layout, use->key_column);
 
 		if (layout_is_sibling(layout, use))
 		{
 			layout->has_sync |= use->is_sync;
 			if (position != KEY_COLUMN)
-				layout->sibling_uses = lappend(layout->sibling_uses, lfirst(cell));
+				layout->sibling_uses = lappend(layout->sibling_uses, use);
 		}
 		if (position < 0)
 			add_column(layout, use->key_column);
@@ -244,16 +233,14 @@ add_other_keys(Layout *layout)
 static void
 add_identity(Layout *layout, const List *primary_key)
 {
-	ListCell *cell;
-
 	if (list_length(primary_key) == 1 &&
 		layout_position(layout, linitial(primary_key)) == KEY_COLUMN)
 		return;
-	foreach (cell, primary_key)
+	foreach_ptr (const char, name, primary_key)
 	{
-		if (layout_position(layout, lfirst(cell)) < 0)
-			add_column(layout, lfirst(cell));
-		layout->identity = lappend_int(layout->identity, layout_position(layout, lfirst(cell)));
+		if (layout_position(layout, name) < 0)
+			add_column(layout, name);
+		layout->identity = lappend_int(layout->identity, layout_position(layout, name));
 	}
 }
 

@@ -8,8 +8,6 @@
 #ifndef SPHOOK_TABLE_H
 #define SPHOOK_TABLE_H
 
-#include "utils/hsearch.h"
-
 #include "state/table/column.h"
 #include "state/track/track.h"
 

@@ -34,11 +34,9 @@ target_existing_keys(Target *target, const List *keys)
 	uint64 count;
 	Datum array;
 	MemoryContext caller = CurrentMemoryContext;
-	ListCell *cell;
 
-	foreach (cell, keys)
-		accumArrayResult(values, column_parse(column, lfirst(cell)).value, false, column->base_type,
-						 caller);
+	foreach_ptr (const char, key, keys)
+		accumArrayResult(values, column_parse(column, key).value, false, column->base_type, caller);
 	array = makeArrayResult(values, caller);
 	initStringInfo(&sql);
 	appendStringInfo(&sql, "SELECT t.%s FROM %s t WHERE ", quote_identifier(column->name),

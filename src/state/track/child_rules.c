@@ -7,7 +7,6 @@
  */
 #include "postgres.h"
 
-#include "utils/builtins.h"
 #include "utils/varlena.h"
 
 #include "state/track/child_rules.h"
@@ -48,10 +47,8 @@ bind_to_element(ChildRules *child, ValueSource *source)
 static void
 add_column(ChildRules *child, const char *name, List *sources)
 {
-	ListCell *cell;
-
-	foreach (cell, sources)
-		bind_to_element(child, lfirst(cell));
+	foreach_ptr (ValueSource, source, sources)
+		bind_to_element(child, source);
 	child->columns[child->ncolumns] = name;
 	child->sources[child->ncolumns++] = sources;
 }
@@ -63,7 +60,6 @@ compile_columns(ChildRules *child, const Section *entry)
 	List *names = copied ? section_keys(copied) : NIL;
 	const char *given = section_string(entry, "key_column");
 	const char *key_column = given ? given : "id";
-	ListCell *cell;
 
 	if (list_length(names) > MAX_COPIED_COLUMNS)
 		section_refuse(entry, "columns",
@@ -77,15 +73,13 @@ compile_columns(ChildRules *child, const Section *entry)
 	add_column(child, key_column,
 			   section_value(entry, "key") ? section_sources(entry, "key") :
 											 list_make1(plain_source("id")));
-	foreach (cell, names)
+	foreach_ptr (const char, name, names)
 	{
-		if (strcmp(lfirst(cell), key_column) == 0 ||
-			strcmp(lfirst(cell), child->parent_column) == 0)
-			section_refuse(copied, lfirst(cell), "is already the key_column or the parent_column");
-		if (section_value(copied, lfirst(cell)) == NULL)
-			section_refuse(copied, lfirst(cell),
-						   "is not a dotted path, an object, or an array of them");
-		add_column(child, lfirst(cell), section_sources(copied, lfirst(cell)));
+		if (strcmp(name, key_column) == 0 || strcmp(name, child->parent_column) == 0)
+			section_refuse(copied, name, "is already the key_column or the parent_column");
+		if (section_value(copied, name) == NULL)
+			section_refuse(copied, name, "is not a dotted path, an object, or an array of them");
+		add_column(child, name, section_sources(copied, name));
 	}
 }
 
@@ -94,17 +88,12 @@ static List *
 parse_list(const Section *entry)
 {
 	List *sources = section_sources(entry, "from");
-	ListCell *cell;
 
 	if (sources == NIL)
 		section_refuse(entry, "from", "is required");
-	foreach (cell, sources)
-	{
-		const ValueSource *source = lfirst(cell);
-
+	foreach_ptr (const ValueSource, source, sources)
 		if (source->jsonpath || source->constant.data || source->form != FORM_UNCHANGED)
 			section_refuse(entry, "from", "must be a field or a dotted path, or an array of them");
-	}
 	return sources;
 }
 
@@ -138,7 +127,6 @@ compile_children(const Section *options)
 	const Section *section;
 	List *children = NIL;
 	List *names;
-	ListCell *cell;
 
 	hinted.hint = "For example {\"children\": {\"items\": {\"from\": \"items.data\", "
 				  "\"parent_column\": \"subscription\", \"columns\": {\"price\": \"price.id\"}}}}.";
@@ -147,8 +135,8 @@ compile_children(const Section *options)
 	if (list_length(names) > MAX_CHILD_TABLES)
 		section_refuse(&hinted, "children",
 					   psprintf("can have at most %d tables", MAX_CHILD_TABLES));
-	foreach (cell, names)
-		children = lappend(children, compile_child(section, lfirst(cell)));
+	foreach_ptr (const char, name, names)
+		children = lappend(children, compile_child(section, name));
 	return children;
 }
 

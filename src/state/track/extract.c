@@ -75,15 +75,11 @@ read_is_of_kind(const Rules *rules, const LocatedEvent *event)
 static const Rule *
 find_rule(const Rules *rules, const LocatedEvent *event)
 {
-	ListCell *cell;
-
 	if (patterns_match(rules->except_types, event->event_type) ||
 		(event->read_of && !read_is_of_kind(rules, event)))
 		return NULL;
-	foreach (cell, rules->rules)
+	foreach_ptr (const Rule, rule, rules->rules)
 	{
-		const Rule *rule = lfirst(cell);
-
 		if (!(event->read_of ? rule->takes_reads :
 							   patterns_match(rule->event_types, event->event_type)))
 			continue;
@@ -129,11 +125,9 @@ const char *
 state_for_provider_word(const Rules *rules, const char *word)
 {
 	const PartKind *own = linitial(rules->kinds);
-	ListCell *cell;
 
-	foreach (cell, rules->rules)
+	foreach_ptr (const Rule, rule, rules->rules)
 	{
-		const Rule *rule = lfirst(cell);
 		JsonbValue mapped;
 
 		if (rule->state_map == NULL || (rules->is_sync && !rule->takes_reads) ||
@@ -237,7 +231,6 @@ static void
 apply_filter(const Rules *rules, Extract *extract)
 {
 	const Rule *rule = extract->rule;
-	ListCell *cell;
 
 	extract->is_tested = rule->kind->role <= ROLE_CHECKOUT || rule->object_path != NO_PATH;
 	if (!filter_holds(rules, &rules->filter, &extract->event, !extract->is_tested))
@@ -248,10 +241,8 @@ apply_filter(const Rules *rules, Extract *extract)
 							(rule->kind->role > ROLE_CAPTURE ||
 							 !filter_holds(rules, &rules->filter, &extract->event, false));
 
-	foreach (cell, rules->untrusted)
+	foreach_ptr (const Untrusted, entry, rules->untrusted)
 	{
-		const Untrusted *entry = lfirst(cell);
-
 		if (extract->unused != UNUSED_NONE || entry->field ||
 			!has_value(span_at(&extract->event, entry->path)))
 			continue;
@@ -306,11 +297,10 @@ with_element(const Rules *rules, const LocatedEvent *event, Slice element)
 	const BodyPath *start = body_path_parse(ELEMENT_STEP);
 	Slice *spans = locate_paths(&rules->paths, json_nest(start, element));
 	LocatedEvent located = *event;
-	ListCell *cell;
 
-	foreach (cell, rules->paths.paths)
-		if (!body_path_equal(lfirst(cell), start) && !body_path_is_inside(lfirst(cell), start))
-			spans[foreach_current_index(cell)] = span_at(event, foreach_current_index(cell));
+	foreach_ptr (const BodyPath, path, rules->paths.paths)
+		if (!body_path_equal(path, start) && !body_path_is_inside(path, start))
+			spans[foreach_current_index(path)] = span_at(event, foreach_current_index(path));
 	located.spans = spans;
 	located.positions = NULL;
 	return located;
@@ -355,7 +345,6 @@ extract_event(const Rules *rules, const LocatedEvent *event)
 {
 	const Rule *rule = find_rule(rules, event);
 	List *extracts = NIL;
-	ListCell *cell;
 
 	if (rule == NULL)
 		return NIL;
@@ -364,7 +353,7 @@ extract_event(const Rules *rules, const LocatedEvent *event)
 	if (rule->record_id || rule->alias || !rules->is_sync ||
 		(rule->also == NIL && rules->key_slot != NO_SLOT && rule->values[rules->key_slot]))
 		extracts = list_make1(extract_by_rule(rules, rule, event));
-	foreach (cell, rule->also)
-		extracts = extract_further(extracts, rules, lfirst(cell), event);
+	foreach_ptr (const Rule, further, rule->also)
+		extracts = extract_further(extracts, rules, further, event);
 	return extracts;
 }

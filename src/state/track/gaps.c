@@ -203,10 +203,8 @@ is_absent(const LocatedEvent *event, const List *route)
 static bool
 is_absent_everywhere(const LocatedEvent *event, const List *routes)
 {
-	ListCell *cell;
-
-	foreach (cell, routes)
-		if (!is_absent(event, lfirst(cell)))
+	foreach_ptr (const List, route, routes)
+		if (!is_absent(event, route))
 			return false;
 	return routes != NIL;
 }
@@ -273,11 +271,9 @@ hash_text(uint64 hash)
 const char *
 hash_of_value(const Extract *extract, int slot)
 {
-	ListCell *cell;
-
-	foreach (cell, extract->rule->values[slot])
+	foreach_ptr (const ValueSource, source, extract->rule->values[slot])
 	{
-		Slice value = unconverted_value(lfirst(cell), &extract->event);
+		Slice value = unconverted_value(source, &extract->event);
 
 		if (value.data)
 			return hash_text(add_to_hash(0, value));
@@ -298,21 +294,15 @@ static Slice
 find_cut_list(const Watch *watch, const Extract *extract)
 {
 	const LocatedEvent *event = &extract->event;
-	ListCell *cell;
 
-	foreach (cell, watch->lists)
-	{
-		const ListOnPath *list = lfirst(cell);
-
+	foreach_ptr (const ListOnPath, list, watch->lists)
 		if (is_true(span_at(event, list->is_cut)) && needs_the_rest(list, event))
 			return has_value(span_at(event, list->list)) ? span_at(event, list->list) :
 														   slice_of("[]");
-	}
 
 	/* The value may be the object around the list.  The provider's whole object is not one. */
-	foreach (cell, extract->rule->values[watch->slot])
+	foreach_ptr (const ValueSource, source, extract->rule->values[watch->slot])
 	{
-		const ValueSource *source = lfirst(cell);
 		Slice value = span_at(event, source->path);
 
 		if (value.data && value.data[0] == '{' && !source->jsonpath &&
@@ -351,11 +341,9 @@ List *
 find_gaps(const Rules *rules, const Extract *extract)
 {
 	List *gaps = NIL;
-	ListCell *cell;
 
-	foreach (cell, extract->rule->watches)
+	foreach_ptr (const Watch, watch, extract->rule->watches)
 	{
-		const Watch *watch = lfirst(cell);
 		Slice cut = watch->may_be_cut ? find_cut_list(watch, extract) : NO_SLICE;
 		Gap *gap;
 
@@ -398,13 +386,12 @@ path_presence(const Rules *rules, const Extract *extract, int slot)
 {
 	const List *sources = extract->rule->values[slot];
 	Presence all = PATH_ABSENT;
-	ListCell *cell;
 
 	if (!value_is_carried(sources, extract->holds_object, extract->event.is_bare))
 		return PATH_UNTOLD;
-	foreach (cell, sources)
+	foreach_ptr (const ValueSource, source, sources)
 	{
-		Presence one = presence_of_source(lfirst(cell), &extract->event);
+		Presence one = presence_of_source(source, &extract->event);
 
 		if (one != PATH_ABSENT && all != PATH_PRESENT)
 			all = one;

@@ -39,10 +39,9 @@ section_state_map(const Section *section)
 {
 	const Section *map = section_object(section, "state_map");
 	List *words = map ? section_keys(map) : NIL;
-	ListCell *cell;
 
-	foreach (cell, words)
-		(void) section_string(map, lfirst(cell));
+	foreach_ptr (const char, word, words)
+		(void) section_string(map, word);
 	return section_jsonb(section, "state_map");
 }
 
@@ -79,11 +78,9 @@ static List *
 bind_sources(Rules *rules, const Rule *rule, const List *sources)
 {
 	List *bound = NIL;
-	ListCell *cell;
 
-	foreach (cell, sources)
-		bound = lappend(
-			bound, bind_source(rules, rule, lfirst(cell), source_start(rule, lfirst(cell)), NULL));
+	foreach_ptr (const ValueSource, source, sources)
+		bound = lappend(bound, bind_source(rules, rule, source, source_start(rule, source), NULL));
 	return bound;
 }
 
@@ -128,15 +125,10 @@ is_outside_reads(const Rules *rules, const char *text)
 bool
 is_inside_object(const Rules *rules, const BodyPath *path)
 {
-	ListCell *cell;
-
-	foreach (cell, rules->all_rules)
-	{
-		int object = ((Rule *) lfirst(cell))->object_path;
-
-		if (object != NO_PATH && body_path_is_inside(path, list_nth(rules->paths.paths, object)))
+	foreach_ptr (const Rule, rule, rules->all_rules)
+		if (rule->object_path != NO_PATH &&
+			body_path_is_inside(path, list_nth(rules->paths.paths, rule->object_path)))
 			return true;
-	}
 	return false;
 }
 
@@ -159,11 +151,9 @@ bind_source(Rules *rules, const Rule *rule, const ValueSource *source, const cha
 const PartKind *
 find_part_kind(const Rules *rules, const char *name)
 {
-	ListCell *cell;
-
-	foreach (cell, rules->kinds)
-		if (strcmp(((PartKind *) lfirst(cell))->name, name) == 0)
-			return lfirst(cell);
+	foreach_ptr (const PartKind, kind, rules->kinds)
+		if (strcmp(kind->name, name) == 0)
+			return kind;
 	return NULL;
 }
 
@@ -200,11 +190,9 @@ add_part_kind(Rules *rules, const Section *parts, const char *name)
 const Rule *
 rule_of_shape(const Rules *rules, uint32 shape)
 {
-	ListCell *cell;
-
-	foreach (cell, rules->all_rules)
-		if (((Rule *) lfirst(cell))->shape == shape)
-			return lfirst(cell);
+	foreach_ptr (Rule, rule, rules->all_rules)
+		if (rule->shape == shape)
+			return rule;
 	return NULL;
 }
 
@@ -276,17 +264,16 @@ compile_fields(Rules *rules, Rule *rule, const Section *section)
 {
 	const Section *fields = section_object(section, "fields");
 	List *names = fields ? section_keys(fields) : NIL;
-	ListCell *cell;
 
 	rule->carried = rule->object_text ? WHOLE_OBJECT : 0;
 	rule->shape = rule->object_text != NULL;
-	foreach (cell, names)
+	foreach_ptr (const char, name, names)
 	{
 		Field *field = palloc(sizeof(Field));
 		const ValueSource *first;
 		FieldSet bit;
 
-		*field = (Field){lfirst(cell), section_sources(fields, lfirst(cell))};
+		*field = (Field){name, section_sources(fields, name)};
 		if (field->sources == NIL)
 			continue;
 		first = linitial(field->sources);
@@ -390,13 +377,12 @@ compile_first_rule(Rules *rules, const Section *section, const Section *object)
 {
 	List *further = section_objects(section, "also", MAX_FURTHER_RULES);
 	Rule *rule = compile_rule(rules, section, object);
-	ListCell *cell;
 
 	rule->event_types = compile_event_types(section, &rule->takes_reads);
-	foreach (cell, further)
+	foreach_ptr (const Section, inner, further)
 	{
-		section_check_keys(lfirst(cell), WORDS(RULE_KEYS), WORDS("each"));
-		rule->also = lappend(rule->also, compile_rule(rules, lfirst(cell), object));
+		section_check_keys(inner, WORDS(RULE_KEYS), WORDS("each"));
+		rule->also = lappend(rule->also, compile_rule(rules, inner, object));
 	}
 	return rule;
 }
@@ -406,12 +392,10 @@ static void
 survey_rules(Rules *rules, const List *sections)
 {
 	const Section *reader = NULL;
-	ListCell *cell;
 
-	foreach (cell, sections)
+	foreach_ptr (Section, section, sections)
 	{
-		const Section *section = lfirst(cell);
-		List *all = lcons(lfirst(cell), section_objects(section, "also", MAX_FURTHER_RULES));
+		List *all = lcons(section, section_objects(section, "also", MAX_FURTHER_RULES));
 		bool takes_reads;
 
 		section_check_keys(section, WORDS("event_types", RULE_KEYS), WORDS("also"));
@@ -436,10 +420,9 @@ compile_money(Rules *rules, const Section *object)
 	const Section *sums = section_object(object, "sums");
 	const JsonbValue *currencies = money ? section_value(money, "currencies") : NULL;
 	List *names = sums ? section_keys(sums) : NIL;
-	ListCell *cell;
 
-	foreach (cell, names)
-		(void) section_word(sums, lfirst(cell), WORDS(SUM_NAMES), 0);
+	foreach_ptr (const char, name, names)
+		(void) section_word(sums, name, WORDS(SUM_NAMES), 0);
 	if (sums && !rules->is_payment)
 		section_refuse(object, "sums", "needs rules that have amounts");
 	rules->sums = section_jsonb(object, "sums");
@@ -457,10 +440,10 @@ compile_money(Rules *rules, const Section *object)
 		const Section *exponents = section_object(money, "currencies");
 
 		names = section_keys(exponents);
-		foreach (cell, names)
-			if (section_integer(exponents, lfirst(cell), 0, MAX_EXPONENT, -1) < 0 ||
-				strpbrk(lfirst(cell), "abcdefghijklmnopqrstuvwxyz"))
-				section_refuse(exponents, lfirst(cell),
+		foreach_ptr (const char, name, names)
+			if (section_integer(exponents, name, 0, MAX_EXPONENT, -1) < 0 ||
+				strpbrk(name, "abcdefghijklmnopqrstuvwxyz"))
+				section_refuse(exponents, name,
 							   "must be in upper case, and give a number of decimals");
 	}
 }
@@ -520,7 +503,6 @@ compile_object(const char *name, Jsonb *definition)
 	Rules *rules = new_rules();
 	List *sections = section_objects(&object, "rules", MAX_RULES);
 	List *untrusted = section_objects(&object, "untrusted", MAX_UNTRUSTED);
-	ListCell *cell;
 
 	section_check_keys(&object,
 					   WORDS("machine", "version_path", "version_unit", "tie_order", "rules",
@@ -545,9 +527,9 @@ compile_object(const char *name, Jsonb *definition)
 	survey_rules(rules, sections);
 	compile_money(rules, &object);
 
-	foreach (cell, untrusted)
-		rules->untrusted = lappend(rules->untrusted, compile_untrusted(rules, lfirst(cell)));
-	foreach (cell, sections)
-		rules->rules = lappend(rules->rules, compile_first_rule(rules, lfirst(cell), &object));
+	foreach_ptr (const Section, entry, untrusted)
+		rules->untrusted = lappend(rules->untrusted, compile_untrusted(rules, entry));
+	foreach_ptr (const Section, section, sections)
+		rules->rules = lappend(rules->rules, compile_first_rule(rules, section, &object));
 	return rules;
 }

@@ -22,11 +22,9 @@ join_paths(const char *outer, const char *inner)
 int
 add_path(PathSet *set, BodyPath *path)
 {
-	ListCell *cell;
-
-	foreach (cell, set->paths)
-		if (body_path_equal(lfirst(cell), path))
-			return foreach_current_index(cell);
+	foreach_ptr (const BodyPath, known, set->paths)
+		if (body_path_equal(known, path))
+			return foreach_current_index(known);
 	set->paths = lappend(set->paths, path);
 	return list_length(set->paths) - 1;
 }

@@ -50,13 +50,12 @@ static size_t
 field_name_length(const Rules *rules, const char *text)
 {
 	size_t longest = 0;
-	ListCell *cell;
 
-	foreach (cell, rules->field_names)
+	foreach_ptr (const char, name, rules->field_names)
 	{
-		size_t length = strlen(lfirst(cell));
+		size_t length = strlen(name);
 
-		if (strncmp(text, lfirst(cell), length) == 0 && (!text[length] || text[length] == '.'))
+		if (strncmp(text, name, length) == 0 && (!text[length] || text[length] == '.'))
 			longest = Max(longest, length);
 	}
 	return longest;
@@ -65,11 +64,9 @@ field_name_length(const Rules *rules, const char *text)
 static const List *
 field_sources(const Rule *rule, const char *name)
 {
-	ListCell *cell;
-
-	foreach (cell, rule->fields)
-		if (strcmp(((Field *) lfirst(cell))->name, name) == 0)
-			return ((Field *) lfirst(cell))->sources;
+	foreach_ptr (const Field, field, rule->fields)
+		if (strcmp(field->name, name) == 0)
+			return field->sources;
 	return NIL;
 }
 
@@ -77,11 +74,9 @@ field_sources(const Rule *rule, const char *name)
 static int
 withholding_path(const Rules *rules, const char *field)
 {
-	ListCell *cell;
-
-	foreach (cell, rules->untrusted)
-		if (strings_equal(((Untrusted *) lfirst(cell))->field, field))
-			return ((Untrusted *) lfirst(cell))->path;
+	foreach_ptr (const Untrusted, entry, rules->untrusted)
+		if (strings_equal(entry->field, field))
+			return entry->path;
 	return NO_PATH;
 }
 
@@ -117,7 +112,6 @@ bind_for_rule(Rules *rules, const Rule *rule, ValueSource asked, const Slot *slo
 						 rule->object_text ? list_make1(plain_source(NULL)) :
 											 NIL;
 	List *sources = NIL;
-	ListCell *cell;
 
 	if (asked.constant.data)
 		return list_make1(bind_source(rules, rule, &asked, NULL, column));
@@ -129,9 +123,9 @@ bind_for_rule(Rules *rules, const Rule *rule, ValueSource asked, const Slot *slo
 			field ? source_start(rule, linitial(field)) :
 					join_paths(rule->object_text ? rule->object_text : "", asked.currency_from);
 	}
-	foreach (cell, starts)
+	foreach_ptr (const ValueSource, start, starts)
 	{
-		ValueSource source = combine(lfirst(cell), &asked, inner, slot);
+		ValueSource source = combine(start, &asked, inner, slot);
 		const char *path = join_paths(source_start(rule, &source), inner);
 		ValueSource *bound = bind_source(rules, rule, &source, path, column);
 
@@ -181,27 +175,20 @@ bind_slot(Rules *rules, Slot named, const List *asked)
 {
 	Slot *slot = memcpy(palloc(sizeof(Slot)), &named, sizeof(Slot));
 	int index = list_length(rules->slots);
-	ListCell *rule_cell;
-	ListCell *cell;
 
-	foreach (cell, asked)
-		classify(rules, slot, lfirst(cell));
+	foreach_ptr (const ValueSource, source, asked)
+		classify(rules, slot, source);
 	if (slot->kind != SLOT_VALUE && (list_length(asked) > 1 || slot->column == NULL))
 		report_invalid_source(slot, "names a sum of money, which must be a column's only source");
 	rules->slots = lappend(rules->slots, slot);
 	if (slot->kind != SLOT_VALUE && slot->field == NULL)
 		(void) use_path(&rules->paths, NULL, slot->column);
 
-	foreach (rule_cell, rules->all_rules)
-	{
-		Rule *rule = lfirst(rule_cell);
-
-		foreach (cell, asked)
+	foreach_ptr (Rule, rule, rules->all_rules)
+		foreach_ptr (const ValueSource, source, asked)
 			if (slot->kind == SLOT_VALUE && rule->has_content)
 				rule->values[index] =
-					list_concat(rule->values[index],
-								bind_for_rule(rules, rule, *(ValueSource *) lfirst(cell), slot));
-	}
+					list_concat(rule->values[index], bind_for_rule(rules, rule, *source, slot));
 	return index;
 }
 
@@ -221,16 +208,14 @@ static List *
 sources_in_first_element(const ChildRules *child, int column)
 {
 	List *sources = NIL;
-	ListCell *list_cell;
-	ListCell *cell;
 
-	foreach (list_cell, child->from)
-		foreach (cell, child->sources[column])
+	foreach_ptr (const ValueSource, list, child->from)
+		foreach_ptr (const ValueSource, inner, child->sources[column])
 		{
-			const char *first = join_paths(((ValueSource *) lfirst(list_cell))->from, "0");
-			const char *inner = ((ValueSource *) lfirst(cell))->from;
+			const char *path = join_paths(list->from, "0");
 
-			sources = lappend(sources, plain_source(join_paths(first, inner ? inner : "")));
+			sources =
+				lappend(sources, plain_source(join_paths(path, inner->from ? inner->from : "")));
 		}
 	return sources;
 }
@@ -238,17 +223,15 @@ sources_in_first_element(const ChildRules *child, int column)
 static void
 add_child_slots(Rules *rules, ChildRules *child)
 {
-	ListCell *cell;
-
 	child->slot = bind_slot(rules, (Slot){.column = child->name}, child->from);
 	if (slot_at(rules, child->slot)->kind != SLOT_VALUE)
 		report_invalid_source(slot_at(rules, child->slot), "names a sum of money, not a list");
-	foreach (cell, rules->all_rules)
+	foreach_ptr (Rule, rule, rules->all_rules)
 	{
-		const List *sources = ((Rule *) lfirst(cell))->values[child->slot];
+		const List *sources = rule->values[child->slot];
 
 		if (sources && child->has_money)
-			((ValueSource *) linitial(sources))->currency = bind_currency(rules, lfirst(cell));
+			((ValueSource *) linitial(sources))->currency = bind_currency(rules, rule);
 	}
 	watch_slot(rules, child->slot, true);
 
@@ -268,7 +251,6 @@ add_slots(Rules *rules, const Section *columns, const Section *options)
 	List *expected = expect ? section_keys(expect) : NIL;
 	const JsonbValue *key = section_value(options, "key");
 	int nslots = list_length(copied) + list_length(expected) + 2;
-	ListCell *cell;
 
 	if (list_length(copied) > MAX_COPIED_COLUMNS)
 		ereport(ERROR, (errcode(ERRCODE_PROGRAM_LIMIT_EXCEEDED),
@@ -279,20 +261,18 @@ add_slots(Rules *rules, const Section *columns, const Section *options)
 	rules->ncopied = list_length(copied);
 	rules->nexpected = list_length(expected);
 	rules->children = compile_children(options);
-	foreach (cell, rules->children)
-		nslots += ((ChildRules *) lfirst(cell))->ncolumns;
-	foreach (cell, rules->all_rules)
-		((Rule *) lfirst(cell))->values = palloc0(nslots * sizeof(List *));
+	foreach_ptr (ChildRules, child, rules->children)
+		nslots += child->ncolumns;
+	foreach_ptr (Rule, rule, rules->all_rules)
+		rule->values = palloc0(nslots * sizeof(List *));
 
-	foreach (cell, copied)
-		watch_slot(
-			rules,
-			add_slot(rules, (Slot){.column = lfirst(cell)}, section_value(columns, lfirst(cell))),
-			true);
-	foreach (cell, expected)
+	foreach_ptr (const char, name, copied)
+		watch_slot(rules, add_slot(rules, (Slot){.column = name}, section_value(columns, name)),
+				   true);
+	foreach_ptr (char, field, expected)
 	{
-		Slot slot = {.column = section_string(expect, lfirst(cell)), .field = lfirst(cell)};
-		JsonbValue path = {jbvString, .val.string = {(int) strlen(slot.field), lfirst(cell)}};
+		Slot slot = {.column = section_string(expect, field), .field = field};
+		JsonbValue path = {jbvString, .val.string = {(int) strlen(slot.field), field}};
 
 		if (slot.column == NULL)
 			section_refuse(expect, slot.field, "must be the name of a column");
@@ -300,15 +280,16 @@ add_slots(Rules *rules, const Section *columns, const Section *options)
 	}
 	rules->key_slot = key ? add_slot(rules, (Slot){0}, key) : NO_SLOT;
 	if (key)
+	{
 		watch_slot(rules, rules->key_slot, false);
+		foreach_ptr (Rule, rule, rules->all_rules)
+			rule->may_raise |= value_may_raise(rule->values[rules->key_slot]);
+	}
 
 	/* The object decides nothing, so it must not count among the paths that need a signature. */
 	rules->object_slot = bind_slot(rules, (Slot){.column = ""}, list_make1(plain_source("")));
-	foreach (cell, rules->all_rules)
-		((Rule *) lfirst(cell))->may_raise |=
-			key && value_may_raise(((Rule *) lfirst(cell))->values[rules->key_slot]);
-	foreach (cell, rules->children)
-		add_child_slots(rules, lfirst(cell));
+	foreach_ptr (ChildRules, child, rules->children)
+		add_child_slots(rules, child);
 }
 
 /* A filter that names an untrusted path has taken over the decision about that path. */
@@ -397,15 +378,12 @@ sphook_check_objects(PG_FUNCTION_ARGS)
 	const Section *objects =
 		JsonContainerIsObject(scheme.object) ? section_object(&scheme, "objects") : NULL;
 	List *names = objects ? section_keys(objects) : NIL;
-	ListCell *cell;
 
-	foreach (cell, names)
+	foreach_ptr (const char, name, names)
 	{
-		const Section *object = section_object(objects, lfirst(cell));
-		Rules *rules = object ?
-						   compile_object(lfirst(cell),
-										  JsonbValueToJsonb(section_value(objects, lfirst(cell)))) :
-						   NULL;
+		const Section *object = section_object(objects, name);
+		Rules *rules =
+			object ? compile_object(name, JsonbValueToJsonb(section_value(objects, name))) : NULL;
 
 		if (rules && money_exponents(&rules->money) == NULL)
 			section_refuse(object, "money.currencies", "is not the name of a built-in list");

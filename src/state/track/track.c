@@ -87,10 +87,9 @@ static Jsonb *
 find_scheme(const char *name, const List *track_rows)
 {
 	static ConfigCache with_objects = {load_scheme_with_objects, CONFIG_SCHEME};
-	ListCell *cell;
 
-	foreach (cell, track_rows)
-		if (!((const Arg *) lfirst(cell))[TRACK_OBJECT].isnull)
+	foreach_ptr (const Arg, row, track_rows)
+		if (!row[TRACK_OBJECT].isnull)
 			return config_lookup(&with_objects, name);
 	return scheme_stored_definition(name);
 }
@@ -160,11 +159,10 @@ merge_state_maps(Jsonb *scheme_map, Jsonb *track_map)
 	List *words = section_keys(&(Section){&scheme_map->root});
 	Datum kept = JsonbPGetDatum(scheme_map);
 	JsonbValue unused;
-	ListCell *cell;
 
-	foreach (cell, words)
-		if (find_mapping(track_map, slice_of(lfirst(cell)), &unused))
-			kept = DirectFunctionCall2(jsonb_delete, kept, CStringGetTextDatum(lfirst(cell)));
+	foreach_ptr (const char, word, words)
+		if (find_mapping(track_map, slice_of(word), &unused))
+			kept = DirectFunctionCall2(jsonb_delete, kept, CStringGetTextDatum(word));
 	return DatumGetJsonbP(DirectFunctionCall2(jsonb_concat, kept, JsonbPGetDatum(track_map)));
 }
 

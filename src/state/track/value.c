@@ -115,7 +115,6 @@ static const char *
 parse_source(ValueSource *source, const JsonbValue *description)
 {
 	List *keys;
-	ListCell *cell;
 
 	source->from = string_of(description);
 	if (source->from)
@@ -125,13 +124,12 @@ parse_source(ValueSource *source, const JsonbValue *description)
 		return "is not a dotted path, an object, or an array of them";
 
 	keys = section_keys(&(Section){description->val.binary.data});
-	foreach (cell, keys)
+	foreach_ptr (const char, key, keys)
 	{
-		const char *problem =
-			parse_member(source, lfirst(cell), member(description->val.binary.data, lfirst(cell)));
+		const char *problem = parse_member(source, key, member(description->val.binary.data, key));
 
 		if (problem)
-			return psprintf("has the key \"%s\", which %s", (char *) lfirst(cell), problem);
+			return psprintf("has the key \"%s\", which %s", key, problem);
 	}
 	if (source->constant.data)
 		return list_length(keys) > 1 ? "has other keys beside \"value\"" : NULL;
@@ -167,15 +165,9 @@ value_parse(const JsonbValue *description, const char **problem)
 bool
 value_may_raise(const List *sources)
 {
-	ListCell *cell;
-
-	foreach (cell, sources)
-	{
-		const ValueSource *source = lfirst(cell);
-
+	foreach_ptr (const ValueSource, source, sources)
 		if (source->jsonpath || source->form <= FORM_UNIX_MS)
 			return true;
-	}
 	return false;
 }
 
@@ -303,26 +295,17 @@ with_prefix(const char *prefix, Slice json)
 bool
 value_is_carried(const List *sources, bool holds_object, bool is_bare_read)
 {
-	ListCell *cell;
-
-	foreach (cell, sources)
-	{
-		const ValueSource *source = lfirst(cell);
-
+	foreach_ptr (const ValueSource, source, sources)
 		if ((holds_object || !source->is_in_object) && !(is_bare_read && source->is_outside_reads))
 			return true;
-	}
 	return false;
 }
 
 Slice
 value_read(const List *sources, const LocatedEvent *event, const MoneyFormat *money)
 {
-	ListCell *cell;
-
-	foreach (cell, sources)
+	foreach_ptr (const ValueSource, source, sources)
 	{
-		const ValueSource *source = lfirst(cell);
 		Slice json = source->constant.data ? source->constant : span_at(event, source->path);
 
 		if (has_value(span_at(event, source->withheld_by)))
