@@ -58,6 +58,16 @@ test('a held event that its row refuses becomes a job, and holds up no other', a
   assert.deepEqual(await notes(db), ['note of good', 'note of bad']);
 });
 
+test('a held key that its column can no longer hold keeps no other key waiting', async () => {
+  const db = await newPlans('retyped');
+  await db.psql(`
+    SELECT post('word', 'plan_a', 'a', 1), post('number', 'plan_b', '7', 1);
+    ALTER TABLE accounts ALTER key TYPE bigint USING key::bigint;
+    INSERT INTO accounts (key) VALUES (7);
+    SELECT sphook_run_jobs()`);
+  assert.deepEqual(await notes(db), ['note of number']);
+});
+
 test("with no worker, the source's next receipt applies an event that came before its row", async () => {
   const db = await openShop(await cluster.createDatabase('tracked'));
   await db.psql(`

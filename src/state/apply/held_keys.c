@@ -176,6 +176,24 @@ time_left_ms(TimestampTz deadline)
 	return (int) TimestampDifferenceMilliseconds(GetCurrentTimestamp(), deadline);
 }
 
+/* Those of the keys whose rows exist, or NIL if the table cannot be read now. */
+static List *
+arrived_keys(const Track *track, List *keys, int timeout_ms)
+{
+	Target row = {.track = track, .table_lock = AccessShareLock, .no_wait = true};
+	ErrorData *error = keys ? target_run(&row, keep_existing, &keys, timeout_ms) : NULL;
+	List *fitting = NIL;
+
+	if (error == NULL || ERRCODE_TO_CATEGORY(error->sqlerrcode) != ERRCODE_DATA_EXCEPTION)
+		return error ? NIL : keys;
+
+	/* If the key column's type has changed, a key that no longer fits must not stop the rest. */
+	foreach_ptr (char, key, keys)
+		if (target_takes_key(&row, key, timeout_ms))
+			fitting = lappend(fitting, key);
+	return find_existing_keys(track, &fitting, timeout_ms) ? fitting : NIL;
+}
+
 bool
 apply_held_keys(const Track *track, HeldScan *scan, int max_rows, TimestampTz deadline)
 {
@@ -185,9 +203,7 @@ apply_held_keys(const Track *track, HeldScan *scan, int max_rows, TimestampTz de
 	int count = list_length(keys);
 	int applied = 0;
 
-	if (!find_existing_keys(track, &keys, Max(time_left_ms(deadline), 1)))
-		keys = NIL;
-	foreach_ptr (const char, key, keys)
+	foreach_ptr (const char, key, arrived_keys(track, keys, Max(time_left_ms(deadline), 1)))
 	{
 		int timeout_ms = time_left_ms(deadline);
 

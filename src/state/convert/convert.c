@@ -14,6 +14,7 @@
 #include "state/convert/convert.h"
 #include "state/row/key_links.h"
 #include "state/row/plan.h"
+#include "state/table/target_keys.h"
 #include "store/own_table.h"
 
 bool
@@ -31,20 +32,12 @@ conversion_begin(Target *row, const char *name)
 	return row->words.machine != NULL;
 }
 
-static void
-select_key(Target *row, void *key)
-{
-	target_select_key(row, key);
-}
-
 const char *
 converted_key(const Target *opened, const char *key)
 {
 	Target row = *opened;
 
-	return row.is_open && target_run(&row, select_key, unconstify(char *, key), 0) == NULL ?
-			   row.key :
-			   key;
+	return row.is_open && target_takes_key(&row, key, 0) ? row.key : key;
 }
 
 void

@@ -102,3 +102,15 @@ target_has_identity(Target *target, const char *identity, Statement *select)
 	select->sql = sql.data;
 	return query_run(select, args, count) > 0;
 }
+
+static void
+select_key(Target *row, void *key)
+{
+	target_select_key(row, key);
+}
+
+bool
+target_takes_key(Target *target, const char *key, int timeout_ms)
+{
+	return target_run(target, select_key, unconstify(char *, key), timeout_ms) == NULL;
+}

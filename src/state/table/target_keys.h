@@ -1,6 +1,6 @@
 /*
  * target_keys.h
- *		Whether rows of the application's table exist.  These are work for target_run().
+ *		Whether rows of the application's table exist.  The first two are work for target_run().
  */
 #ifndef SPHOOK_TARGET_KEYS_H
 #define SPHOOK_TARGET_KEYS_H
@@ -15,5 +15,8 @@ extern List *target_existing_keys(Target *target, const List *keys);
  * Statement, which starts zeroed, and whose plan the caller frees.
  */
 extern bool target_has_identity(Target *target, const char *identity, Statement *select);
+
+/* Runs target_select_key().  Returns false if the key does not fit, or the table is unusable. */
+extern bool target_takes_key(Target *target, const char *key, int timeout_ms);
 
 #endif
