@@ -14,6 +14,7 @@
 #include "utils/timestamp.h"
 
 #include "cache/config_cache.h"
+#include "compat.h"
 #include "exec/call.h"
 #include "jobs/enqueue.h"
 #include "state/apply/held_keys.h"

@@ -13,6 +13,7 @@
 
 #include "catalog/objectaddress.h"
 
+#include "compat.h"
 #include "exec/call.h"
 #include "state/record/field.h"
 #include "state/record/record_store.h"

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "exec/call.h"
 #include "state/apply/force.h"
 #include "text/compare.h"

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/apply/rekey.h"
 #include "state/apply/stored_record.h"
 #include "state/record/field.h"

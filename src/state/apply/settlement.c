@@ -17,6 +17,7 @@
 #include "storage/lock.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "jobs/enqueue.h"
 #include "jobs/failure_codes.h"
 #include "state/apply/settlement.h"
@@ -87,10 +88,9 @@ static bool
 bears_on_key(const IncomingEvent *incoming)
 {
 	const Rules *rules = incoming->track->rules;
-	ListCell *cell;
 
-	foreach (cell, incoming->extracts)
-		if (rules->key_slot == NO_SLOT || ((Extract *) lfirst(cell))->rule->values[rules->key_slot])
+	foreach_ptr (Extract, extract, incoming->extracts)
+		if (rules->key_slot == NO_SLOT || extract->rule->values[rules->key_slot])
 			return true;
 	return rules->filters_object;
 }
@@ -101,19 +101,15 @@ take_aliases(Settlement *settlement, Record *record)
 {
 	const IncomingEvent *incoming = &settlement->incoming;
 	bool has_taken = false;
-	ListCell *extract_cell;
-	ListCell *cell;
 
-	foreach (extract_cell, incoming->extracts)
+	foreach_ptr (Extract, extract, incoming->extracts)
 	{
-		const char *alias = ((Extract *) lfirst(extract_cell))->alias;
+		const char *alias = extract->alias;
 		Record *taken = alias ? record_take_alias(record, incoming, alias) : NULL;
 
 		has_taken |= taken != NULL;
-		foreach (cell, (taken ? taken->links : NIL))
+		foreach_ptr (const RecordLink, link, (taken ? taken->links : NIL))
 		{
-			const RecordLink *link = lfirst(cell);
-
 			if (link->key && link->target_id == incoming->track->target_id &&
 				settlement->row.is_open)
 				(void) follow_records(&settlement->following, &settlement->row, link->key, taken,
@@ -128,10 +124,8 @@ take_aliases(Settlement *settlement, Record *record)
 static bool
 has_alias(const IncomingEvent *incoming)
 {
-	ListCell *cell;
-
-	foreach (cell, incoming->extracts)
-		if (((Extract *) lfirst(cell))->alias)
+	foreach_ptr (Extract, extract, incoming->extracts)
+		if (extract->alias)
 			return true;
 	return false;
 }
@@ -159,19 +153,13 @@ take_summaries(const IncomingEvent *incoming, const RecordView *view, const char
 static const char *
 known_key(const Record *record, const RecordLink *former, const Track *track)
 {
-	ListCell *cell;
-
 	if (former->key &&
 		(former->target_id == track->target_id || former->key_setting == track->rules->key_setting))
 		return former->key;
-	foreach (cell, record->links)
-	{
-		const RecordLink *link = lfirst(cell);
-
+	foreach_ptr (const RecordLink, link, record->links)
 		if (link->key && link->target_id == track->target_id &&
 			link->key_setting == track->rules->key_setting && strcmp(link->track, track->name) != 0)
 			return link->key;
-	}
 	return NULL;
 }
 
@@ -224,10 +212,8 @@ settle_record(Settlement *settlement, Record *record, RecordLink *former)
 static void
 forget_after_acceptance(Record *record, const IncomingEvent *incoming)
 {
-	ListCell *cell;
-
-	foreach (cell, record->parts)
-		part_forget_events(lfirst(cell), incoming->track, incoming->machine);
+	foreach_ptr (Part, part, record->parts)
+		part_forget_events(part, incoming->track, incoming->machine);
 }
 
 /* A read that the record has kept must leave the row right, whatever the application has done. */
@@ -292,11 +278,8 @@ apply_with_records(Settlement *settlement)
 static bool
 has_conflict(const List *conflicts, const char *event_id)
 {
-	ListCell *cell;
-
-	foreach (cell, conflicts)
-		if (!((Conflict *) lfirst(cell))->is_repeated &&
-			strcmp(((Conflict *) lfirst(cell))->event_id, event_id) == 0)
+	foreach_ptr (Conflict, conflict, conflicts)
+		if (!conflict->is_repeated && strcmp(conflict->event_id, event_id) == 0)
 			return true;
 	return false;
 }
@@ -360,13 +343,8 @@ apply_record(Target *row, void *arg)
 void
 enqueue_outcome_jobs(const List *outcomes, const char *event_id)
 {
-	ListCell *outcome_cell;
-	ListCell *key_cell;
-	ListCell *cell;
-
-	foreach (outcome_cell, outcomes)
+	foreach_ptr (const RowOutcome, outcome, outcomes)
 	{
-		const RowOutcome *outcome = lfirst(outcome_cell);
 		const Track *track = outcome->row->track;
 		bool has_own_source =
 			strcmp(track->source, ((RowOutcome *) linitial(outcomes))->row->track->source) == 0;
@@ -379,13 +357,13 @@ enqueue_outcome_jobs(const List *outcomes, const char *event_id)
 		/*
 		 * The events that waited for the row have been applied with it, so their jobs can finish.
 		 */
-		foreach (key_cell, outcome->woken)
-			foreach (cell, ((RowKey *) lfirst(key_cell))->links)
+		foreach_ptr (RowKey, key, outcome->woken)
+			foreach_ptr (KeyLink, link, key->links)
 			{
-				const RecordView *view = ((KeyLink *) lfirst(cell))->view;
+				const RecordView *view = link->view;
 
 				if (view && view->track->on_missing == MISSING_WAIT)
-					make_transitions_due(view->track->name, ((RowKey *) lfirst(key_cell))->key);
+					make_transitions_due(view->track->name, key->key);
 			}
 	}
 }

@@ -14,6 +14,7 @@
 #include "utils/builtins.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "jobs/enqueue.h"
 #include "state/apply/rekey.h"
 #include "state/apply/settlement.h"
@@ -113,11 +114,8 @@ is_without_effect(const Track *track, const Extract *extract, const char *word)
 static bool
 check_states(RecordResult *result, const Track *track, const Machine *own, const List *extracts)
 {
-	ListCell *cell;
-
-	foreach (cell, extracts)
+	foreach_ptr (const Extract, extract, extracts)
 	{
-		const Extract *extract = lfirst(cell);
 		const PartKind *kind = extract->rule->kind;
 		const Machine *machine = part_machine(kind, own);
 		int state = machine_state_any_case(machine, extract->state);
@@ -179,16 +177,12 @@ conclude_outdated(RecordResult *result, const Settlement *settlement)
 	const Track *track = settlement->row.track;
 	const Record *record = track->object ? NULL : settlement->record;
 	const char *reason = NULL;
-	ListCell *cell;
 
-	foreach (cell, (record ? ((Part *) linitial(record->parts))->events : NIL))
-	{
-		const RecordEvent *event = lfirst(cell);
-
+	foreach_ptr (const RecordEvent, event,
+				 (record ? ((Part *) linitial(record->parts))->events : NIL))
 		if (reason == NULL && strings_equal(event->state, extract->state) &&
 			decimal_compare(event->version, extract->version) == 0)
 			reason = listed_reason(track, result->summary.key, event->id, "");
-	}
 	conclude(result, reason ? TRANSITION_CONFLICT : TRANSITION_STALE, reason);
 }
 
@@ -196,12 +190,8 @@ conclude_outdated(RecordResult *result, const Settlement *settlement)
 static const Conflict *
 conflict_of_event(const RowOutcome *outcome, bool is_read)
 {
-	ListCell *cell;
-
-	foreach (cell, outcome->conflicts)
+	foreach_ptr (const Conflict, conflict, outcome->conflicts)
 	{
-		const Conflict *conflict = lfirst(cell);
-
 		if (!conflict->is_incoming && outcome->change.has_changed &&
 			strcmp(conflict->reason, REFUSED_DETAIL) == 0)
 			continue;

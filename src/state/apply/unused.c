@@ -10,6 +10,7 @@
 
 #include "catalog/pg_type.h"
 
+#include "compat.h"
 #include "state/apply/unused.h"
 #include "store/own_table.h"
 

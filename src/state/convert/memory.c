@@ -16,6 +16,7 @@
 
 #include "catalog/pg_type.h"
 
+#include "compat.h"
 #include "exec/call.h"
 #include "state/convert/convert.h"
 #include "state/record/event_body.h"

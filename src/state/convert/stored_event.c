@@ -6,6 +6,7 @@
 
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "exec/call.h"
 #include "state/apply/settlement.h"
 #include "state/convert/convert.h"

@@ -10,6 +10,7 @@
 #include "lib/stringinfo.h"
 #include "nodes/pg_list.h"
 
+#include "compat.h"
 #include "state/machine/words.h"
 #include "text/compare.h"
 

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/claim.h"
 #include "state/track/object.h"
 
@@ -49,15 +50,9 @@ claim_is_later(const Claim *a, const Claim *b)
 EventDecision *
 find_decision(const List *decisions, const Track *track, const char *event_id)
 {
-	ListCell *cell;
-
-	foreach (cell, decisions)
-	{
-		EventDecision *decision = lfirst(cell);
-
+	foreach_ptr (EventDecision, decision, decisions)
 		if (strcmp(decision->event_id, event_id) == 0 && strcmp(decision->track, track->name) == 0)
 			return decision;
-	}
 	return NULL;
 }
 
@@ -71,10 +66,8 @@ is_unasked(const Claim *claim)
 bool
 has_incoming(const List *claims)
 {
-	ListCell *cell;
-
-	foreach (cell, claims)
-		if (((Claim *) lfirst(cell))->event->is_incoming)
+	foreach_ptr (Claim, claim, claims)
+		if (claim->event->is_incoming)
 			return true;
 	return false;
 }

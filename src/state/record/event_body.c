@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "source/mode.h"
 #include "state/record/event_body.h"
 #include "state/record/subjects.h"
@@ -28,7 +29,6 @@ extract_for_track(const Track *track, const Source *source, const Request *reque
 {
 	List *extracts;
 	const char *refusal;
-	ListCell *cell;
 
 	if (event->read_of && !strings_equal(event->read_of, read_object_of(track)))
 		return NIL;
@@ -36,16 +36,12 @@ extract_for_track(const Track *track, const Source *source, const Request *reque
 	refusal = extracts ? source_mode_refusal(source, request, body, (EventMode) event->absent_modes,
 											 track->rules->filter.filter) :
 						 NULL;
-	foreach (cell, extracts)
-	{
-		Extract *extract = lfirst(cell);
-
+	foreach_ptr (Extract, extract, extracts)
 		if (refusal && extract->unused != UNUSED_FILTERED)
 		{
 			extract->unused = UNUSED_WRONG_MODE;
 			extract->detail = refusal;
 		}
-	}
 	mark_if_forgotten(source->name, body, extracts);
 	return extracts;
 }
@@ -83,17 +79,12 @@ const Extract *
 extract_of_part(const List *extracts, const Record *record, const Part *part)
 {
 	const Extract *found = NULL;
-	ListCell *cell;
 
-	foreach (cell, extracts)
-	{
-		const Extract *extract = lfirst(cell);
-
+	foreach_ptr (const Extract, extract, extracts)
 		if (extract->record_id && strcmp(extract->rule->kind->name, part->kind) == 0 &&
 			strcmp(extract->part_id ? extract->part_id : "", part->id) == 0 &&
 			(found == NULL || strcmp(extract->record_id, record->id) == 0))
 			found = extract;
-	}
 	return found;
 }
 
@@ -101,15 +92,10 @@ const Extract *
 event_extract(Record *record, const Track *track, const Part *part, const RecordEvent *event)
 {
 	List *extracts;
-	ListCell *cell;
 
-	foreach (cell, record->bodies)
-	{
-		const EventBody *body = lfirst(cell);
-
+	foreach_ptr (const EventBody, body, record->bodies)
 		if (body->rules == track->rules && strcmp(body->event_id, event->id) == 0)
 			return extract_of_part(body->extracts, record, part);
-	}
 	extracts = read_stored_event(track, event->id);
 	record_has_body(record, track, event->id, extracts);
 	return extract_of_part(extracts, record, part);
@@ -121,14 +107,12 @@ take_first_record(List **extracts)
 	const char *record_id = ((Extract *) linitial(*extracts))->record_id;
 	List *taken = NIL;
 	List *left = NIL;
-	ListCell *cell;
 
-	foreach (cell, *extracts)
-		if (taken == NIL ||
-			(record_id && strings_equal(((Extract *) lfirst(cell))->record_id, record_id)))
-			taken = lappend(taken, lfirst(cell));
+	foreach_ptr (Extract, extract, *extracts)
+		if (taken == NIL || (record_id && strings_equal(extract->record_id, record_id)))
+			taken = lappend(taken, extract);
 		else
-			left = lappend(left, lfirst(cell));
+			left = lappend(left, extract);
 	*extracts = left;
 	return taken;
 }

@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/event_body.h"
 #include "state/record/field.h"
 #include "state/record/field_gaps.h"
@@ -44,17 +45,14 @@ List *
 field_carriers(RecordView *view, int slot)
 {
 	List *carriers = NIL;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, view->parts)
+	foreach_ptr (const PartView, part, view->parts)
 	{
-		const PartView *part = lfirst(part_cell);
 		List *of_part = NIL;
 
-		foreach (cell, part->claims)
-			if (claim_carries(lfirst(cell), slot))
-				of_part = lappend(of_part, lfirst(cell));
+		foreach_ptr (Claim, claim, part->claims)
+			if (claim_carries(claim, slot))
+				of_part = lappend(of_part, claim);
 		of_part = latest_across_gaps(part, of_part, slot);
 		carriers = carriers ? list_concat(carriers, of_part) : of_part;
 	}
@@ -95,12 +93,9 @@ earlier_lists(const Claim *latest, int slot, const List *carriers)
 {
 	const Claim *complete = NULL;
 	List *lists = NIL;
-	ListCell *cell;
 
-	foreach (cell, carriers)
+	foreach_ptr (const Claim, claim, carriers)
 	{
-		const Claim *claim = lfirst(cell);
-
 		if (claim == latest || claim->part != latest->part ||
 			claim_has_gap(claim, slot, MARK_ABSENT))
 			continue;
@@ -122,13 +117,12 @@ without_later_movements(const List *values)
 {
 	PartRole earliest = ROLE_DISPUTE_REVERSAL;
 	List *left = NIL;
-	ListCell *cell;
 
-	foreach (cell, values)
-		earliest = Min(earliest, ((Claim *) lfirst(cell))->part->kind->role);
-	foreach (cell, values)
-		if (((Claim *) lfirst(cell))->part->kind->role <= Max(earliest, ROLE_OTHER))
-			left = lappend(left, lfirst(cell));
+	foreach_ptr (Claim, claim, values)
+		earliest = Min(earliest, claim->part->kind->role);
+	foreach_ptr (Claim, claim, values)
+		if (claim->part->kind->role <= Max(earliest, ROLE_OTHER))
+			left = lappend(left, claim);
 	return left;
 }
 
@@ -145,14 +139,10 @@ giving_part(const RecordView *view, List *values)
 			present = lappend(present, lfirst(cell));
 	present =
 		unsuperseded(view->words.machine, present ? without_later_movements(present) : values);
-	foreach (cell, present)
-	{
-		const Claim *claim = lfirst(cell);
-
+	foreach_ptr (const Claim, claim, present)
 		if (best == NULL || claim->part->kind->role < best->part->kind->role ||
 			(claim->part->kind->role == best->part->kind->role && claim_is_later(claim, best)))
 			best = claim;
-	}
 	return best ? best->part : NULL;
 }
 
@@ -164,12 +154,12 @@ field_values(RecordView *view, int slot, const List *carriers)
 	const PartView *part;
 	ListCell *cell;
 
-	foreach (cell, giving)
+	foreach_ptr (Claim, claim, giving)
 	{
-		FieldValue *value = value_of_claim(lfirst(cell), slot);
+		FieldValue *value = value_of_claim(claim, slot);
 
-		if (claim_has_gap(lfirst(cell), slot, MARK_CUT))
-			value->earlier = earlier_lists(lfirst(cell), slot, carriers);
+		if (claim_has_gap(claim, slot, MARK_CUT))
+			value->earlier = earlier_lists(claim, slot, carriers);
 		values = lappend(values, value);
 	}
 	if (list_length(view->parts) == 1)
@@ -200,12 +190,9 @@ field_value(RecordView *view, int slot)
 static bool
 has_own_id(const Record *record)
 {
-	ListCell *part_cell;
-	ListCell *cell;
-
-	foreach (part_cell, record->parts)
-		foreach (cell, ((Part *) lfirst(part_cell))->events)
-			if (!(((RecordEvent *) lfirst(cell))->flags & EVENT_IS_UNDER_ALIAS))
+	foreach_ptr (Part, part, record->parts)
+		foreach_ptr (RecordEvent, event, part->events)
+			if (!(event->flags & EVENT_IS_UNDER_ALIAS))
 				return true;
 	return false;
 }
@@ -218,7 +205,6 @@ record_key(RecordView *view, const char *known)
 	const FieldValue *value;
 	const Extract *extract;
 	List *carriers;
-	ListCell *cell;
 
 	if (view->parts == NIL || slot == NO_SLOT)
 		return view->parts && has_own_id(view->record) ? view->record->id : NULL;
@@ -227,8 +213,8 @@ record_key(RecordView *view, const char *known)
 		return value && (extract = extract_of(&value->claim)) ? extract->key : NULL;
 
 	carriers = known ? NIL : field_carriers(view, slot);
-	foreach (cell, carriers)
-		if ((extract = extract_of(lfirst(cell))) != NULL && extract->key)
+	foreach_ptr (Claim, claim, carriers)
+		if ((extract = extract_of(claim)) != NULL && extract->key)
 			return extract->key;
 	return known;
 }
@@ -236,10 +222,8 @@ record_key(RecordView *view, const char *known)
 bool
 view_has_news(RecordView *view)
 {
-	ListCell *cell;
-
-	foreach (cell, view->parts)
-		if (has_incoming(((PartView *) lfirst(cell))->latest))
+	foreach_ptr (PartView, part, view->parts)
+		if (has_incoming(part->latest))
 			return true;
 	for (int slot = 0; slot < list_length(view->track->rules->slots); slot++)
 		if (slot_is_written(view->track->rules, slot) && has_incoming(field_carriers(view, slot)))

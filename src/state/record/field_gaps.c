@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/event_body.h"
 #include "state/record/field_gaps.h"
 #include "state/track/gaps.h"
@@ -18,16 +19,11 @@ static const EventMark *
 find_mark(const Claim *claim, const char *name, MarkKind kind)
 {
 	const Track *track = claim->view->track;
-	ListCell *cell;
 
-	foreach (cell, claim->event->marks)
-	{
-		const EventMark *mark = lfirst(cell);
-
+	foreach_ptr (const EventMark, mark, claim->event->marks)
 		if (mark->kind == kind && strcmp(mark->track, track->name) == 0 &&
 			strings_equal(mark->slot, name))
 			return mark;
-	}
 	return NULL;
 }
 
@@ -52,18 +48,16 @@ List *
 unsuperseded_in_slot(const Machine *machine, List *claims, const char *name)
 {
 	List *left = NIL;
-	ListCell *cell;
 
-	foreach (cell, claims)
+	foreach_ptr (Claim, claim, claims)
 	{
-		const Claim *claim = lfirst(cell);
 		bool is_beaten = false;
 
 		for (int i = 0; !is_beaten && i < list_length(claims); i++)
 			is_beaten = position_supersedes(machine, list_nth(claims, i), &claim->position) &&
 						!are_rival_keys(list_nth(claims, i), claim, name);
 		if (!is_beaten)
-			left = lappend(left, lfirst(cell));
+			left = lappend(left, claim);
 	}
 	return left;
 }
@@ -98,10 +92,8 @@ has_any_gap(const Claim *claim, int slot)
 static bool
 any_has_gap(const List *claims, int slot)
 {
-	ListCell *cell;
-
-	foreach (cell, claims)
-		if (has_any_gap(lfirst(cell), slot))
+	foreach_ptr (Claim, claim, claims)
+		if (has_any_gap(claim, slot))
 			return true;
 	return false;
 }
@@ -119,17 +111,16 @@ latest_across_gaps(const PartView *part, List *claims, int slot)
 {
 	List *whole = NIL;
 	List *later = NIL;
-	ListCell *cell;
 
 	if (!any_has_gap(claims, slot))
 		return latest_in_slot(part, claims, slot);
-	foreach (cell, claims)
-		if (!has_any_gap(lfirst(cell), slot))
-			whole = lappend(whole, lfirst(cell));
+	foreach_ptr (Claim, claim, claims)
+		if (!has_any_gap(claim, slot))
+			whole = lappend(whole, claim);
 	whole = latest_in_slot(part, whole, slot);
-	foreach (cell, claims)
-		if (has_any_gap(lfirst(cell), slot) && supersedes_all(lfirst(cell), whole))
-			later = lappend(later, lfirst(cell));
+	foreach_ptr (Claim, claim, claims)
+		if (has_any_gap(claim, slot) && supersedes_all(claim, whole))
+			later = lappend(later, claim);
 	return list_concat(whole, later);
 }
 
@@ -140,16 +131,12 @@ latest_cut(const List *carriers, const PartView *part, int slot)
 	List *cut = NIL;
 	ListCell *cell;
 
-	foreach (cell, carriers)
-	{
-		const Claim *claim = lfirst(cell);
-
+	foreach_ptr (Claim, claim, carriers)
 		if ((part == NULL || claim->part == part) && claim_has_gap(claim, slot, MARK_CUT))
 		{
 			part = claim->part;
-			cut = lappend(cut, lfirst(cell));
+			cut = lappend(cut, claim);
 		}
-	}
 	if (cut != NIL)
 		cut = latest_events(((Claim *) linitial(cut))->part->machine, cut);
 	foreach (cell, cut)
@@ -179,20 +166,14 @@ giving_claims_of_part(const List *carriers, const PartView *part, int slot)
 	const Claim *cut = latest_cut(carriers, part, slot);
 	List *giving = cut ? list_make1(unconstify(Claim *, cut)) : NIL;
 	List *clearing = NIL;
-	ListCell *cell;
 
-	foreach (cell, carriers)
-		if (cut == NULL && ((Claim *) lfirst(cell))->part == part &&
-			!has_any_gap(lfirst(cell), slot))
-			giving = lappend(giving, lfirst(cell));
-	foreach (cell, carriers)
-	{
-		Claim *claim = lfirst(cell);
-
+	foreach_ptr (Claim, claim, carriers)
+		if (cut == NULL && claim->part == part && !has_any_gap(claim, slot))
+			giving = lappend(giving, claim);
+	foreach_ptr (Claim, claim, carriers)
 		if (claim->part == part && claim_has_gap(claim, slot, MARK_ABSENT) &&
 			(giving == NIL || clears_value(claim, giving, slot)))
 			clearing = lappend(clearing, claim);
-	}
 	return clearing ? latest_events(part->machine, clearing) : giving;
 }
 
@@ -201,14 +182,13 @@ giving_claims(const List *carriers, int slot)
 {
 	const PartView *part = NULL;
 	List *giving = NIL;
-	ListCell *cell;
 
 	if (!any_has_gap(carriers, slot))
 		return unconstify(List *, carriers);
-	foreach (cell, carriers)
-		if (((Claim *) lfirst(cell))->part != part)
+	foreach_ptr (Claim, claim, carriers)
+		if (claim->part != part)
 		{
-			part = ((Claim *) lfirst(cell))->part;
+			part = claim->part;
 			giving = list_concat(giving, giving_claims_of_part(carriers, part, slot));
 		}
 	return giving;

@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/field_marks.h"
 #include "state/table/table.h"
 #include "state/track/gaps.h"
@@ -43,17 +44,13 @@ static void
 mark_keys(RecordEvent *event, const Track *track, const Extract *extract)
 {
 	const Rules *rules = track->rules;
-	ListCell *cell;
 
-	foreach (cell, tracked_table(track->target_schema, track->target_table)->uses)
-	{
-		const TableUse *use = lfirst(cell);
-
+	foreach_ptr (const TableUse, use,
+				 tracked_table(track->target_schema, track->target_table)->uses)
 		for (int slot = 0; use->target_id != track->target_id && slot < rules->ncopied; slot++)
 			if (strcmp(slot_at(rules, slot)->column, use->key_column) == 0 &&
 				extract->rule->values[slot] != NIL)
 				mark_key(event, track, extract, slot);
-	}
 }
 
 void

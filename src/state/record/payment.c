@@ -13,6 +13,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/payment.h"
 #include "text/compare.h"
 
@@ -54,12 +55,11 @@ static const Claim *
 leader_of(const PartView *part)
 {
 	const Claim *leader = linitial(part->latest);
-	ListCell *cell;
 
-	foreach (cell, part->latest)
-		if (completes_refunds(lfirst(cell), leader) ||
-			(claim_is_later(lfirst(cell), leader) && !completes_refunds(leader, lfirst(cell))))
-			leader = lfirst(cell);
+	foreach_ptr (Claim, claim, part->latest)
+		if (completes_refunds(claim, leader) ||
+			(claim_is_later(claim, leader) && !completes_refunds(leader, claim)))
+			leader = claim;
 	return leader;
 }
 
@@ -89,29 +89,26 @@ teller_of(const PartView *part, Amount amount)
 {
 	const Claim *teller = NULL;
 	List *tellers = NIL;
-	ListCell *cell;
 
-	foreach (cell, part->claims)
-		if (((Claim *) lfirst(cell))->event->amounts[amount] &&
-			(amount != AMOUNT_CAPTURED || follows_capture(state_on_payment(lfirst(cell)))))
-			tellers = lappend(tellers, lfirst(cell));
+	foreach_ptr (Claim, claim, part->claims)
+		if (claim->event->amounts[amount] &&
+			(amount != AMOUNT_CAPTURED || follows_capture(state_on_payment(claim))))
+			tellers = lappend(tellers, claim);
 	tellers = latest_events(part->machine, tellers);
-	foreach (cell, tellers)
-		if (teller == NULL || decimal_compare(((Claim *) lfirst(cell))->event->amounts[amount],
-											  teller->event->amounts[amount]) > 0)
-			teller = lfirst(cell);
+	foreach_ptr (Claim, claim, tellers)
+		if (teller == NULL ||
+			decimal_compare(claim->event->amounts[amount], teller->event->amounts[amount]) > 0)
+			teller = claim;
 	return teller;
 }
 
 bool
 payment_has_news(const RecordView *view)
 {
-	ListCell *cell;
-
-	foreach (cell, view->parts)
+	foreach_ptr (PartView, part, view->parts)
 		for (int i = 0; i < NAMOUNTS; i++)
 		{
-			const Claim *teller = teller_of(lfirst(cell), i);
+			const Claim *teller = teller_of(part, i);
 
 			if (teller && teller->event->is_incoming)
 				return true;
@@ -268,11 +265,8 @@ is_refund_total(const Claim *claim)
 bool
 has_new_failed_refund(const RecordView *view, bool all_are_new)
 {
-	ListCell *cell;
-
-	foreach (cell, view->parts)
-		if ((all_are_new || has_incoming(((PartView *) lfirst(cell))->latest)) &&
-			is_failed_refund(lfirst(cell)))
+	foreach_ptr (PartView, part, view->parts)
+		if ((all_are_new || has_incoming(part->latest)) && is_failed_refund(part))
 			return true;
 	return false;
 }
@@ -348,20 +342,14 @@ static const char *
 currency_of(const RecordView *view)
 {
 	const Claim *teller = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
-		{
-			const Claim *claim = lfirst(cell);
-
+	foreach_ptr (PartView, part, view->parts)
+		foreach_ptr (const Claim, claim, part->claims)
 			if (claim->event->currency &&
 				(teller == NULL || claim->part->kind->role < teller->part->kind->role ||
 				 (claim->part->kind->role == teller->part->kind->role &&
 				  claim_is_later(claim, teller))))
 				teller = claim;
-		}
 	return teller ? teller->event->currency : NULL;
 }
 
@@ -371,13 +359,10 @@ gather_evidence(RecordView *view)
 {
 	Evidence evidence = {view->record->older};
 	Numeric own_total = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
 
 	view->currency = currency_of(view);
-	foreach (part_cell, view->parts)
+	foreach_ptr (const PartView, part, view->parts)
 	{
-		const PartView *part = lfirst(part_cell);
 		const Claim *leader = leader_of(part);
 		const char *state = state_on_payment(leader);
 
@@ -391,10 +376,9 @@ gather_evidence(RecordView *view)
 		}
 		if (state && !follows_capture(state))
 			evidence.unpaid = lappend(evidence.unpaid, claim_on_record(leader));
-		foreach (cell, part->latest)
-			if (!strings_equal(state_on_payment(lfirst(cell)), state) &&
-				!completes_refunds(leader, lfirst(cell)))
-				view->ties = lappend(view->ties, claim_on_record(lfirst(cell)));
+		foreach_ptr (Claim, claim, part->latest)
+			if (!strings_equal(state_on_payment(claim), state) && !completes_refunds(leader, claim))
+				view->ties = lappend(view->ties, claim_on_record(claim));
 	}
 	settle_reversals(&evidence.movements);
 	if (own_total)
@@ -407,10 +391,9 @@ static RefundTally
 tally_of(const RecordView *view, const Claim *total)
 {
 	RefundTally tally = *find_tally(view->record->older_tallies, total->event);
-	ListCell *cell;
 
-	foreach (cell, view->parts)
-		tally_refund(&tally, lfirst(cell), 1);
+	foreach_ptr (PartView, part, view->parts)
+		tally_refund(&tally, part, 1);
 	return tally;
 }
 
@@ -422,12 +405,10 @@ settle_refunds(RecordView *view, const Evidence *evidence)
 	bool is_all = evidence->movements.full_refunds > 0;
 	Numeric of_attempts = NULL;
 	Numeric by_alias = evidence->movements.refunded;
-	ListCell *cell;
 
 	sums[AMOUNT_REFUNDED] = decimal_subtract(evidence->movements.refunded, evidence->released);
-	foreach (cell, view->parts)
+	foreach_ptr (const PartView, part, view->parts)
 	{
-		const PartView *part = lfirst(cell);
 		const Claim *teller = teller_of(part, AMOUNT_REFUNDED);
 		bool says_all = strings_equal(state_on_payment(leader_of(part)), "refunded");
 		RefundTally tally;
@@ -474,11 +455,10 @@ unpaid_state(const RecordView *view, const Evidence *evidence)
 {
 	List *latest = unsuperseded(view->words.machine, evidence->unpaid);
 	const Claim *leader = NULL;
-	ListCell *cell;
 
-	foreach (cell, latest)
-		if (leader == NULL || claim_is_later(lfirst(cell), leader))
-			leader = lfirst(cell);
+	foreach_ptr (Claim, claim, latest)
+		if (leader == NULL || claim_is_later(claim, leader))
+			leader = claim;
 	return leader ? state_name(view->words.machine, leader->position.state) : NULL;
 }
 
@@ -553,11 +533,10 @@ claim_state(const RecordView *view, const char *state)
 {
 	const Claim *witness = NULL;
 	Claim *claim;
-	ListCell *part_cell;
 	ListCell *cell;
 
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->latest)
+	foreach_ptr (PartView, part, view->parts)
+		foreach (cell, part->latest)
 		{
 			int better = witness ? supports(lfirst(cell), state) - supports(witness, state) : 1;
 

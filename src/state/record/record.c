@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/field_marks.h"
 #include "state/record/record.h"
 #include "state/track/object.h"
@@ -37,15 +38,9 @@ position_of_event(const Track *track, const Machine *machine, const RecordEvent 
 static EventMark *
 find_mark(const RecordEvent *event, const char *track, MarkKind kind)
 {
-	ListCell *cell;
-
-	foreach (cell, event->marks)
-	{
-		EventMark *mark = lfirst(cell);
-
+	foreach_ptr (EventMark, mark, event->marks)
 		if (mark->kind == kind && strcmp(mark->track, track) == 0)
 			return mark;
-	}
 	return NULL;
 }
 
@@ -132,26 +127,18 @@ event_from_extract(const Track *track, const char *event_id, const Extract *extr
 Part *
 record_find_part(const Record *record, const char *kind, const char *id)
 {
-	ListCell *cell;
-
-	foreach (cell, record->parts)
-	{
-		Part *part = lfirst(cell);
-
+	foreach_ptr (Part, part, record->parts)
 		if (strcmp(part->kind, kind) == 0 && strcmp(part->id, id) == 0)
 			return part;
-	}
 	return NULL;
 }
 
 RecordEvent *
 part_find_event(const Part *part, const char *event_id)
 {
-	ListCell *cell;
-
-	foreach (cell, part->events)
-		if (strcmp(((RecordEvent *) lfirst(cell))->id, event_id) == 0)
-			return lfirst(cell);
+	foreach_ptr (RecordEvent, event, part->events)
+		if (strcmp(event->id, event_id) == 0)
+			return event;
 	return NULL;
 }
 
@@ -168,11 +155,9 @@ record_find_event(const Record *record, const char *event_id)
 RecordLink *
 record_find_link(const Record *record, const Track *track)
 {
-	ListCell *cell;
-
-	foreach (cell, record->links)
-		if (strcmp(((RecordLink *) lfirst(cell))->track, track->name) == 0)
-			return lfirst(cell);
+	foreach_ptr (RecordLink, link, record->links)
+		if (strcmp(link->track, track->name) == 0)
+			return link;
 	return NULL;
 }
 
@@ -208,17 +193,11 @@ carries_as_much(const Rules *rules, const RecordEvent *a, const RecordEvent *b)
 static bool
 has_like_mark(const RecordEvent *event, const EventMark *like)
 {
-	ListCell *cell;
-
-	foreach (cell, event->marks)
-	{
-		const EventMark *mark = lfirst(cell);
-
+	foreach_ptr (const EventMark, mark, event->marks)
 		if ((mark->kind == like->kind || like->kind == MARK_KEY) &&
 			strcmp(mark->track, like->track) == 0 && strings_equal(mark->slot, like->slot) &&
 			(mark->detail == NULL || strings_equal(mark->detail, like->detail)))
 			return true;
-	}
 	return false;
 }
 
@@ -226,16 +205,10 @@ has_like_mark(const RecordEvent *event, const EventMark *like)
 static bool
 serves_as_well(const RecordEvent *a, const RecordEvent *b)
 {
-	ListCell *cell;
-
-	foreach (cell, a->marks)
-	{
-		const EventMark *mark = lfirst(cell);
-
+	foreach_ptr (const EventMark, mark, a->marks)
 		if (!find_mark(b, mark->track, MARK_HIDDEN) &&
 			(mark->kind == MARK_UNASKED || !has_like_mark(b, mark)))
 			return false;
-	}
 	return true;
 }
 

@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/event_body.h"
 #include "state/record/payment.h"
 #include "state/record/record_store.h"
@@ -49,11 +50,8 @@ new_entry(const Record *record, const Part *part, const IncomingEvent *incoming,
 bool
 record_outdates(const Record *record, const IncomingEvent *incoming)
 {
-	ListCell *cell;
-
-	foreach (cell, incoming->extracts)
+	foreach_ptr (const Extract, extract, incoming->extracts)
 	{
-		const Extract *extract = lfirst(cell);
 		const Part *part = record_find_part(record, extract->rule->kind->name, part_id_of(extract));
 		Part trial;
 
@@ -114,19 +112,18 @@ static void
 tally_older_parts(Record *record, const IncomingEvent *incoming)
 {
 	List *needed = NIL;
-	ListCell *cell;
 
 	for (int i = 0; record->nolder > 0 && i < list_length(record->parts); i++)
 	{
 		const PartView *whole = payment_part(record, list_nth(record->parts, i), incoming);
 
-		foreach (cell, (whole ? whole->claims : NIL))
+		foreach_ptr (Claim, claim, (whole ? whole->claims : NIL))
 		{
 			RefundTally *tally;
 
-			if (!is_refund_total(lfirst(cell)))
+			if (!is_refund_total(claim))
 				continue;
-			tally = find_tally(record->older_tallies, ((Claim *) lfirst(cell))->event);
+			tally = find_tally(record->older_tallies, claim->event);
 			if (!list_member_ptr(record->older_tallies, tally))
 				start_tally(tally, record, incoming);
 			needed = list_append_unique_ptr(needed, tally);
@@ -160,10 +157,9 @@ static Numeric
 last_version(const Part *part)
 {
 	Numeric last = NULL;
-	ListCell *cell;
 
-	foreach (cell, part->events)
-		last = decimal_max(last, ((RecordEvent *) lfirst(cell))->version);
+	foreach_ptr (RecordEvent, event, part->events)
+		last = decimal_max(last, event->version);
 	return last;
 }
 
@@ -187,11 +183,9 @@ oldest_part(Record *record, const IncomingEvent *incoming)
 {
 	Part *oldest = NULL;
 	int most = 0;
-	ListCell *cell;
 
-	foreach (cell, record->parts)
+	foreach_ptr (Part, part, record->parts)
 	{
-		Part *part = lfirst(cell);
 		const PartView *whole = payment_part(record, part, incoming);
 		int count = 0;
 
@@ -268,7 +262,6 @@ record_take_alias(Record *record, const IncomingEvent *incoming, const char *ali
 {
 	Record *other;
 	List *parts;
-	ListCell *cell;
 
 	Assert(record->revision.is_locked);
 	do
@@ -282,9 +275,8 @@ record_take_alias(Record *record, const IncomingEvent *incoming, const char *ali
 	} while (!record_save(other, NULL, NULL));
 
 	parts = list_concat(parts, other->nolder > 0 ? older_parts_take(other) : NIL);
-	foreach (cell, parts)
+	foreach_ptr (const Part, taken, parts)
 	{
-		const Part *taken = lfirst(cell);
 		Part *part = bring_part(record, incoming, taken->kind, taken->id);
 
 		part->events = list_concat(part->events, taken->events);
@@ -320,10 +312,8 @@ may_be_unidentified_record(const RecordView *view, const char *id)
 static bool
 is_hidden_from_any(const RecordEvent *event)
 {
-	ListCell *cell;
-
-	foreach (cell, event->marks)
-		if (((EventMark *) lfirst(cell))->kind == MARK_HIDDEN)
+	foreach_ptr (EventMark, mark, event->marks)
+		if (mark->kind == MARK_HIDDEN)
 			return true;
 	return false;
 }
@@ -336,14 +326,11 @@ void
 record_reconsider(Record *record, const Track *track)
 {
 	bool is_new = record_find_link(record, track) == NULL;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, record->parts)
-		foreach (cell, ((Part *) lfirst(part_cell))->events)
+	foreach_ptr (Part, part, record->parts)
+		foreach_ptr (RecordEvent, event, part->events)
 		{
-			RecordEvent *event = lfirst(cell);
-			const Extract *extract = event_extract(record, track, lfirst(part_cell), event);
+			const Extract *extract = event_extract(record, track, part, event);
 			bool was_accepted = !is_new && !event->is_incoming &&
 								!event_has_mark(event, track, MARK_UNASKED) &&
 								!event_has_mark(event, track, MARK_HIDDEN);

@@ -9,6 +9,7 @@
 #include "postgres.h"
 
 #include "cache/config_cache.h"
+#include "compat.h"
 #include "state/record/subjects.h"
 #include "store/own_table.h"
 #include "text/json_scan.h"
@@ -141,14 +142,8 @@ add_body_subjects(List *ids, Slice body)
 List *
 add_extract_subjects(List *ids, const List *extracts)
 {
-	ListCell *cell;
-
-	foreach (cell, extracts)
-	{
-		const Extract *extract = lfirst(cell);
-
+	foreach_ptr (const Extract, extract, extracts)
 		ids = add_id(add_id(add_id(ids, extract->record_id), extract->alias), extract->part_id);
-	}
 	return ids;
 }
 
@@ -186,10 +181,8 @@ any_is_forgotten(const char *source, const List *ids)
 void
 mark_if_forgotten(const char *source, Slice body, const List *extracts)
 {
-	ListCell *cell;
-
 	if (extracts != NIL && source_has_forgotten(source) &&
 		any_is_forgotten(source, add_body_subjects(add_extract_subjects(NIL, extracts), body)))
-		foreach (cell, extracts)
-			((Extract *) lfirst(cell))->is_forgotten = true;
+		foreach_ptr (Extract, extract, extracts)
+			extract->is_forgotten = true;
 }

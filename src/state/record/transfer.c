@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/field.h"
 #include "state/record/record_store.h"
 #include "state/record/transfer.h"
@@ -39,11 +40,10 @@ transfers_from(const Track *track, const Machine *machine, const char *key)
 		record_load(track->source, track->records, psprintf(TRANSFER_PREFIX "%s", key));
 	List *parts = record_view(record, track, machine, NIL)->parts;
 	List *transfers = NIL;
-	ListCell *cell;
 
-	foreach (cell, parts)
-		if (strcmp(((PartView *) lfirst(cell))->kind->name, TRANSFER_PART) == 0)
-			transfers = list_concat(transfers, ((PartView *) lfirst(cell))->latest);
+	foreach_ptr (PartView, part, parts)
+		if (strcmp(part->kind->name, TRANSFER_PART) == 0)
+			transfers = list_concat(transfers, part->latest);
 	return transfers;
 }
 
@@ -59,16 +59,11 @@ key_after_transfers(RecordView *view, const char *key)
 	{
 		List *transfers = transfers_from(view->track, view->words.machine, key);
 		const Claim *next = NULL;
-		ListCell *cell;
 
-		foreach (cell, transfers)
-		{
-			const Claim *transfer = lfirst(cell);
-
+		foreach_ptr (const Claim, transfer, transfers)
 			if (decimal_compare(transfer->position.version, since->position.version) > 0 &&
 				(next == NULL || claim_is_later(next, transfer)))
 				next = transfer;
-		}
 		since = next;
 		if (next)
 			key = next->part->part->id;

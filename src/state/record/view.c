@@ -8,6 +8,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/payment.h"
 #include "state/record/view.h"
 #include "state/track/object.h"
@@ -29,16 +30,14 @@ PartView *
 part_view(RecordView *view, const Part *part, const List *decisions, bool sees_all)
 {
 	PartView *seen = palloc0(sizeof(PartView));
-	ListCell *cell;
 
 	seen->part = part;
 	seen->kind = find_part_kind(view->track->rules, part->kind);
 	if (seen->kind == NULL)
 		return NULL;
 	seen->machine = part_machine(seen->kind, view->words.machine);
-	foreach (cell, part->events)
+	foreach_ptr (RecordEvent, event, part->events)
 	{
-		RecordEvent *event = lfirst(cell);
 		Claim *claim = palloc(sizeof(Claim));
 
 		*claim = (Claim){position_of_event(view->track, seen->machine, event), event, seen, view,
@@ -68,13 +67,10 @@ passes_filter(const Record *record, const Track *track)
 {
 	bool has_tested = false;
 	bool stands_alone = false;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, record->parts)
-		foreach (cell, ((Part *) lfirst(part_cell))->events)
+	foreach_ptr (Part, part, record->parts)
+		foreach_ptr (const RecordEvent, event, part->events)
 		{
-			const RecordEvent *event = lfirst(cell);
 			bool is_seen = !event_has_mark(event, track, MARK_HIDDEN);
 
 			if (is_seen && (event->flags & EVENT_IS_TESTED))
@@ -96,7 +92,6 @@ find_doubt(const RecordView *view, const PartView *part)
 	const Claim *leader = linitial(part->latest);
 	const char *state = leader->event->state;
 	const Claim *doubt = NULL;
-	ListCell *cell;
 
 	if (list_length(part->claims) == 1 || list_length(part->latest) > 1 || !view->track->object ||
 		(view->track->rules->is_payment &&
@@ -106,16 +101,12 @@ find_doubt(const RecordView *view, const PartView *part)
 	/* A summary that has no version may be of any age. */
 	if ((leader->event->flags & EVENT_IS_SUMMARY) && !decimal_is_positive(leader->position.version))
 		return NULL;
-	foreach (cell, part->claims)
-	{
-		const Claim *claim = lfirst(cell);
-
+	foreach_ptr (const Claim, claim, part->claims)
 		if (claim->position.state != NO_STATE &&
 			machine_precedes(part->machine, claim->position.state, leader->position.state) &&
 			position_is_minute_later(&claim->position, &leader->position) &&
 			(doubt == NULL || claim_is_later(claim, doubt)))
 			doubt = claim;
-	}
 	return doubt;
 }
 
@@ -124,23 +115,20 @@ static List *
 latest_with_words(const RecordView *view, const PartView *part)
 {
 	List *worded = NIL;
-	ListCell *cell;
 
 	if (view->words.map == NULL)
 		return part->latest;
-	foreach (cell, part->claims)
-		if (word_of_state(&view->words, claim_on_record(lfirst(cell))->position.state))
-			worded = lappend(worded, lfirst(cell));
+	foreach_ptr (Claim, claim, part->claims)
+		if (word_of_state(&view->words, claim_on_record(claim)->position.state))
+			worded = lappend(worded, claim);
 	return latest_events(part->machine, worded);
 }
 
 static List *
 append_on_record(List *claims, const List *of_part)
 {
-	ListCell *cell;
-
-	foreach (cell, of_part)
-		claims = lappend(claims, claim_on_record(lfirst(cell)));
+	foreach_ptr (Claim, claim, of_part)
+		claims = lappend(claims, claim_on_record(claim));
 	return claims;
 }
 
@@ -150,22 +138,21 @@ settle_states(RecordView *view)
 {
 	List *latest = NIL;
 	List *worded = NIL;
-	ListCell *cell;
 
-	foreach (cell, view->parts)
+	foreach_ptr (PartView, part, view->parts)
 	{
-		latest = append_on_record(latest, ((PartView *) lfirst(cell))->latest);
-		worded = append_on_record(worded, latest_with_words(view, lfirst(cell)));
+		latest = append_on_record(latest, part->latest);
+		worded = append_on_record(worded, latest_with_words(view, part));
 	}
 	latest = unsuperseded(view->words.machine, latest);
-	foreach (cell, latest)
-		if (view->leader == NULL || claim_is_later(lfirst(cell), view->leader))
-			view->leader = lfirst(cell);
+	foreach_ptr (Claim, claim, latest)
+		if (view->leader == NULL || claim_is_later(claim, view->leader))
+			view->leader = claim;
 
 	worded = unsuperseded(view->words.machine, worded);
-	foreach (cell, worded)
-		if (((Claim *) lfirst(cell))->position.state != NO_STATE)
-			view->states = lappend(view->states, lfirst(cell));
+	foreach_ptr (Claim, claim, worded)
+		if (claim->position.state != NO_STATE)
+			view->states = lappend(view->states, claim);
 }
 
 /* A record was created when its own part was, or else when the first of its parts was. */
@@ -173,13 +160,10 @@ static Numeric
 creation_time(const RecordView *view)
 {
 	Numeric first = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
+	foreach_ptr (PartView, part, view->parts)
+		foreach_ptr (const Claim, claim, part->claims)
 		{
-			const Claim *claim = lfirst(cell);
 			Numeric created = claim->event->created;
 
 			if (created && claim->part->kind->role == ROLE_OWN)
@@ -194,19 +178,12 @@ creation_time(const RecordView *view)
 static bool
 is_told_since(const RecordView *view, const Claim *summary, Amount amount, PartRole movement)
 {
-	ListCell *part_cell;
-	ListCell *cell;
-
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
-		{
-			const Claim *claim = lfirst(cell);
-
+	foreach_ptr (PartView, part, view->parts)
+		foreach_ptr (const Claim, claim, part->claims)
 			if (claim->event
 					->amounts[claim->part->kind->role == movement ? AMOUNT_TOTAL : amount] &&
 				decimal_compare(claim->position.version, summary->position.version) >= 0)
 				return true;
-		}
 	return false;
 }
 
@@ -214,18 +191,15 @@ is_told_since(const RecordView *view, const Claim *summary, Amount amount, PartR
 static void
 withhold_unknown_sums(RecordView *view)
 {
-	ListCell *part_cell;
-	ListCell *cell;
-
-	foreach (part_cell, view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->latest)
+	foreach_ptr (PartView, part, view->parts)
+		foreach_ptr (Claim, claim, part->latest)
 		{
-			if (!(((Claim *) lfirst(cell))->event->flags & EVENT_IS_SUMMARY))
+			if (!(claim->event->flags & EVENT_IS_SUMMARY))
 				continue;
 			view->has_summary = true;
-			if (!is_told_since(view, lfirst(cell), AMOUNT_REFUNDED, ROLE_REFUND))
+			if (!is_told_since(view, claim, AMOUNT_REFUNDED, ROLE_REFUND))
 				view->sums[AMOUNT_REFUNDED] = view->sums[SUM_RETURNED] = NULL;
-			if (!is_told_since(view, lfirst(cell), AMOUNT_DISPUTED, ROLE_DISPUTE))
+			if (!is_told_since(view, claim, AMOUNT_DISPUTED, ROLE_DISPUTE))
 				view->sums[AMOUNT_DISPUTED] = NULL;
 		}
 }

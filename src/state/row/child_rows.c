@@ -12,6 +12,7 @@
 
 #include "miscadmin.h"
 
+#include "compat.h"
 #include "state/record/event_body.h"
 #include "state/record/field_gaps.h"
 #include "state/row/child_rows.h"
@@ -173,14 +174,12 @@ fill_absent_column(RowPlan *plan, ChildTable *table, const Claim *claim, int pos
 	const FieldValue *last =
 		claim_has_gap(claim, slot, MARK_ABSENT) ? field_value(claim->view, slot) : NULL;
 	List *earlier;
-	ListCell *cell;
 
 	if (last == NULL || claim_has_gap(&last->claim, slot, MARK_ABSENT))
 		return;
 	earlier = rows_of_list(plan, table, value_of_claim(&last->claim, table->rules->slot));
-	foreach (cell, rows)
+	foreach_ptr (Arg, row, rows)
 	{
-		Arg *row = lfirst(cell);
 		const Arg *known = find_row(table, earlier, row);
 
 		known = known ? known : find_row(table, stored, row);
@@ -290,8 +289,8 @@ plan_child_rows(RowPlan *plan, const ChildRules *rules, const List *tied, bool h
 	List *stored;
 	ListCell *cell;
 
-	foreach (cell, tied)
-		if (((FieldValue *) lfirst(cell))->is_erased)
+	foreach_ptr (FieldValue, value, tied)
+		if (value->is_erased)
 			return NULL;
 	table = child_table_open(plan->row, rules);
 	stored = sort_rows(table, child_table_read(table), compare_cells_by_key);
@@ -324,12 +323,9 @@ bool
 write_children(const RowPlan *plan)
 {
 	bool has_changed = false;
-	ListCell *cell;
 
-	foreach (cell, (plan->row->found ? plan->children : NIL))
+	foreach_ptr (ChildPlan, child, (plan->row->found ? plan->children : NIL))
 	{
-		ChildPlan *child = lfirst(cell);
-
 		child_table_delete(child->table, child->deletes);
 		child_table_update(child->table, child->updates, child->columns);
 		child_table_insert(child->table,

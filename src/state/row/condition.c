@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "jobs/event_row.h"
 #include "state/record/event_body.h"
 #include "state/row/child_rows.h"
@@ -26,20 +27,18 @@ claims_to_ask(const RowPlan *plan)
 {
 	const RowKey *key = row_records_key_of(plan->records, plan->row->track->target_id);
 	List *claims = NIL;
-	ListCell *link_cell;
-	ListCell *part_cell;
 	ListCell *cell;
 
-	foreach (link_cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		RecordView *view = ((KeyLink *) lfirst(link_cell))->view;
+		RecordView *view = link->view;
 
 		if (!is_own_view(plan, view) || !view_has_news(view))
 			continue;
-		foreach (part_cell, view->parts)
-			foreach (cell, ((PartView *) lfirst(part_cell))->claims)
-				if (((Claim *) lfirst(cell))->event->is_incoming)
-					claims = lappend(claims, lfirst(cell));
+		foreach_ptr (PartView, part, view->parts)
+			foreach_ptr (Claim, claim, part->claims)
+				if (claim->event->is_incoming)
+					claims = lappend(claims, claim);
 	}
 	for (int i = 0; i < plan->row->layout->ncolumns; i++)
 		if (plan->givers[i])
@@ -54,15 +53,13 @@ claims_to_ask(const RowPlan *plan)
 	 * All of a payment's parts give its state and money, even those that came before its key.  And
 	 * where the row has several records, the latest events of each decide which one it shows.
 	 */
-	foreach (link_cell, key->links)
+	foreach_ptr (const KeyLink, link, key->links)
 	{
-		const KeyLink *link = lfirst(link_cell);
-
 		if (link->is_shown || !is_own_view(plan, link->view) ||
 			!(link->view->track->rules->is_payment || list_length(key->links) > 1))
 			continue;
-		foreach (part_cell, link->view->parts)
-			foreach (cell, ((PartView *) lfirst(part_cell))->latest)
+		foreach_ptr (PartView, part, link->view->parts)
+			foreach (cell, part->latest)
 				if (is_unasked(lfirst(cell)) && has_content(lfirst(cell)))
 					claims = lappend(claims, lfirst(cell));
 	}
@@ -101,33 +98,25 @@ gives_column(const RowPlan *plan, int position, const Claim *claim)
 static const char *
 lost_column(const RowPlan *plan, const Claim *claim)
 {
-	ListCell *cell;
-
 	for (int i = claim->part->kind->role >= ROLE_REFUND ? STATE_COLUMN : FIRST_COPIED_COLUMN;
 		 i < plan->row->layout->ncolumns; i++)
 		if (gives_column(plan, i, claim))
 			return plan->row->layout->columns[i].name;
-	foreach (cell, plan->conflicts)
-		if (strcmp(((Conflict *) lfirst(cell))->event_id, claim->event->id) == 0)
-			return ((Conflict *) lfirst(cell))->column;
-	foreach (cell, plan->children)
-	{
-		const ChildPlan *child = lfirst(cell);
-
+	foreach_ptr (Conflict, conflict, plan->conflicts)
+		if (strcmp(conflict->event_id, claim->event->id) == 0)
+			return conflict->column;
+	foreach_ptr (const ChildPlan, child, plan->children)
 		if (child->giver && strcmp(child->giver->event->id, claim->event->id) == 0)
 			return child->table->rules->name;
-	}
 	return NULL;
 }
 
 static void
 accept_in_record(Record *record, const Track *track, const char *event_id)
 {
-	ListCell *cell;
-
-	foreach (cell, record->parts)
-		if (part_find_event(lfirst(cell), event_id))
-			event_remove_mark(part_find_event(lfirst(cell), event_id), track, MARK_UNASKED);
+	foreach_ptr (Part, part, record->parts)
+		if (part_find_event(part, event_id))
+			event_remove_mark(part_find_event(part, event_id), track, MARK_UNASKED);
 }
 
 const EventDecision *
@@ -136,11 +125,9 @@ ask_condition(RowPlan *plan, List **asked, Record *own, bool *has_changed_own)
 	const Track *track = plan->row->track;
 	RowKey *key = row_records_key_of(plan->records, track->target_id);
 	List *claims = track->condition ? claims_to_ask(plan) : NIL;
-	ListCell *cell;
 
-	foreach (cell, claims)
+	foreach_ptr (const Claim, claim, claims)
 	{
-		const Claim *claim = lfirst(cell);
 		const char *event_id = claim->event->id;
 		EventDecision *decision;
 

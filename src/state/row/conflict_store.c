@@ -10,6 +10,7 @@
 
 #include "catalog/pg_type.h"
 
+#include "compat.h"
 #include "jobs/notice.h"
 #include "state/row/conflict_store.h"
 #include "text/compare.h"
@@ -62,17 +63,11 @@ listed_equals(const Arg *listed, int column, const char *text)
 static Arg *
 find_listed(const List *rows, const Track *track, const Conflict *conflict, bool any_event)
 {
-	ListCell *cell;
-
-	foreach (cell, rows)
-	{
-		Arg *listed = lfirst(cell);
-
+	foreach_ptr (Arg, listed, rows)
 		if (listed_equals(listed, LISTED_TRACK, track->name) &&
 			listed_equals(listed, LISTED_COLUMN, conflict->column ? conflict->column : "") &&
 			(any_event || listed_equals(listed, LISTED_EVENT_ID, conflict->event_id)))
 			return listed;
-	}
 	return NULL;
 }
 

@@ -16,6 +16,7 @@
 #include "miscadmin.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "ipc/wake.h"
 #include "jobs/subscription.h"
 #include "source/revoked.h"
@@ -39,10 +40,8 @@ copy_target(const Target *row)
 static bool
 has_shown_link(const RowKey *key)
 {
-	ListCell *cell;
-
-	foreach (cell, key->links)
-		if (((KeyLink *) lfirst(cell))->is_shown)
+	foreach_ptr (KeyLink, link, key->links)
+		if (link->is_shown)
 			return true;
 	return false;
 }
@@ -82,11 +81,8 @@ follow_written_key(Target *row, void *arg)
 static void
 follow_written_keys(RowWork *work)
 {
-	ListCell *cell;
-
-	foreach (cell, work->written)
+	foreach_ptr (const TableUse, use, work->written)
 	{
-		const TableUse *use = lfirst(cell);
 		const char *text = target_key_text(work->outcome->row, use->key_column);
 		RowKey *key = text ? row_key_load(use->target_id, text) : NULL;
 

@@ -10,6 +10,7 @@
 
 #include "catalog/pg_type.h"
 
+#include "compat.h"
 #include "state/row/key_links.h"
 #include "state/row/row_money.h"
 #include "state/row/standing.h"
@@ -106,13 +107,10 @@ worst_link(const RowKey *key, const char *object, int *count)
 {
 	KeyLink *worst = NULL;
 	int spared = 0;
-	ListCell *cell;
 
 	*count = 0;
-	foreach (cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		KeyLink *link = lfirst(cell);
-
 		if (!is_of_object(link, object) || (link->view->refused && spared++ < MAX_LISTED_RECORDS))
 			continue;
 		(*count)++;
@@ -150,15 +148,9 @@ balance(RowRecords *records, RowKey *key, const char *object, const KeyLink *cha
 static KeyLink *
 find_link(const RowKey *key, const char *track, const char *record_id)
 {
-	ListCell *cell;
-
-	foreach (cell, key->links)
-	{
-		KeyLink *link = lfirst(cell);
-
+	foreach_ptr (KeyLink, link, key->links)
 		if (strcmp(link->track, track) == 0 && strcmp(link->record_id, record_id) == 0)
 			return link;
-	}
 	return NULL;
 }
 

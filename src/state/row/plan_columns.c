@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/field_gaps.h"
 #include "state/row/child_rows.h"
 #include "state/row/plan_steps.h"
@@ -118,12 +119,9 @@ static const FieldValue *
 longest_list(const FieldValue *latest)
 {
 	const FieldValue *longest = latest;
-	ListCell *cell;
 
-	foreach (cell, latest->earlier)
+	foreach_ptr (const FieldValue, value, latest->earlier)
 	{
-		const FieldValue *value = lfirst(cell);
-
 		if (value->is_erased || longest->is_erased)
 			return value->is_erased ? value : longest;
 		if (length_of_list(longest->json) < Max(length_of_list(value->json), 1))
@@ -221,9 +219,9 @@ gather_offers(RowPlan *plan, int slot, int nslots, Offers *all)
 	bool is_new = false;
 	ListCell *cell;
 
-	foreach (cell, plan->records->current)
+	foreach_ptr (KeyLink, link, plan->records->current)
 	{
-		Offer *offer = find_offer(plan, lfirst(cell), slot);
+		Offer *offer = find_offer(plan, link, slot);
 
 		if (offer == NULL)
 			continue;
@@ -244,16 +242,10 @@ gather_offers(RowPlan *plan, int slot, int nslots, Offers *all)
 static const Offer *
 offer_to_write(const RowPlan *plan, const Offers *all, const Claim *claim)
 {
-	ListCell *cell;
-
-	foreach (cell, all->offers)
-	{
-		const Offer *offer = lfirst(cell);
-
+	foreach_ptr (const Offer, offer, all->offers)
 		if (offer->link->view == claim->view && is_own_view(plan, claim->view) &&
 			(offer->is_new || all->has_lost_record))
 			return offer;
-	}
 	return NULL;
 }
 
@@ -356,16 +348,11 @@ static bool
 loses_record(const RowPlan *plan)
 {
 	const RowKey *key = row_records_key_of(plan->records, plan->row->track->target_id);
-	ListCell *cell;
 
-	foreach (cell, key->links)
-	{
-		KeyLink *link = lfirst(cell);
-
+	foreach_ptr (KeyLink, link, key->links)
 		if (link->is_shown && is_own_view(plan, link->view) &&
 			!list_member_ptr(plan->records->current, link))
 			return true;
-	}
 	return plan->has_lost_record;
 }
 

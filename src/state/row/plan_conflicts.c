@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "source/revoked.h"
 #include "state/record/payment.h"
 #include "state/row/plan_steps.h"
@@ -65,11 +66,9 @@ list_ties_of_standing(RowPlan *plan, const KeyLink *link)
 	List *carriers = slot == NO_SLOT || !view->track->object ? NIL : field_carriers(view, slot);
 	List *keys = list_length(carriers) > 1 ? field_values(view, slot, carriers) : NIL;
 	const char *named = list_length(keys) > 1 ? record_key(view, NULL) : NULL;
-	ListCell *cell;
 
-	foreach (cell, keys)
+	foreach_ptr (const FieldValue, value, keys)
 	{
-		const FieldValue *value = lfirst(cell);
 		const char *key = key_from_json(value->json);
 
 		if (named && key && strcmp(key, named) != 0)
@@ -79,11 +78,11 @@ list_ties_of_standing(RowPlan *plan, const KeyLink *link)
 	}
 	if (list_member_ptr(plan->records->current, link) || !view->leader)
 		return;
-	foreach (cell, view->states)
+	foreach_ptr (Claim, claim, view->states)
 		if (list_length(view->states) > 1 &&
-			!strings_equal(word_of_claim(lfirst(cell)), word_of_claim(view->leader)))
+			!strings_equal(word_of_claim(claim), word_of_claim(view->leader)))
 			add_record_conflict(
-				plan, lfirst(cell),
+				plan, claim,
 				"the events give a record that the row does not show different states, and neither supersedes the other",
 				true);
 }
@@ -92,16 +91,15 @@ static void
 list_record_conflicts(RowPlan *plan, const KeyLink *link)
 {
 	const RecordView *view = link->view;
-	ListCell *cell;
 
-	foreach (cell, view->doubts)
+	foreach_ptr (Claim, claim, view->doubts)
 		add_record_conflict(
-			plan, lfirst(cell),
+			plan, claim,
 			"the record is in doubt: an event that is further on is over a minute older than this one",
 			true);
-	foreach (cell, view->ties)
+	foreach_ptr (Claim, claim, view->ties)
 		add_record_conflict(
-			plan, lfirst(cell),
+			plan, claim,
 			"the events give one part of the payment different states, and neither supersedes the other",
 			true);
 }
@@ -137,13 +135,11 @@ uses_sums(const Rules *rules)
 static void
 list_foreign_amounts(RowPlan *plan, const RecordView *view)
 {
-	ListCell *cell;
-
 	if (list_length(view->parts) < 2 || !uses_sums(view->track->rules))
 		return;
-	foreach (cell, view->parts)
+	foreach_ptr (PartView, part, view->parts)
 	{
-		const Claim *claim = foreign_amount(lfirst(cell));
+		const Claim *claim = foreign_amount(part);
 
 		if (claim)
 			add_record_conflict(
@@ -157,18 +153,12 @@ list_foreign_amounts(RowPlan *plan, const RecordView *view)
 static bool
 is_superseded_by_any(const Claim *claim, const List *others, bool of_same_state)
 {
-	ListCell *cell;
-
-	foreach (cell, others)
-	{
-		const Claim *other = lfirst(cell);
-
+	foreach_ptr (const Claim, other, others)
 		if (other->part == claim->part &&
 			(!of_same_state || other->position.state == claim->position.state) &&
 			(position_overrules(&other->position, &claim->position) ||
 			 position_supersedes(claim->part->machine, &other->position, &claim->position)))
 			return true;
-	}
 	return false;
 }
 
@@ -176,11 +166,10 @@ is_superseded_by_any(const Claim *claim, const List *others, bool of_same_state)
 static bool
 is_superseded_on_row(const RowPlan *plan, const Claim *claim)
 {
-	ListCell *link_cell;
 	ListCell *cell;
 
-	foreach (link_cell, plan->records->current)
-		foreach (cell, ((KeyLink *) lfirst(link_cell))->view->states)
+	foreach_ptr (KeyLink, link, plan->records->current)
+		foreach (cell, link->view->states)
 			if (claim->position.state != NO_STATE &&
 				position_supersedes(plan->records->machine, lfirst(cell), &claim->position))
 				return true;
@@ -191,11 +180,9 @@ is_superseded_on_row(const RowPlan *plan, const Claim *claim)
 static bool
 would_be_shown(const RowPlan *plan, const Claim *claim)
 {
-	ListCell *cell;
-
-	foreach (cell, plan->records->current)
-		if (claim->view->leader == NULL && strcmp(((KeyLink *) lfirst(cell))->view->record->object,
-												  claim->view->record->object) == 0)
+	foreach_ptr (KeyLink, link, plan->records->current)
+		if (claim->view->leader == NULL &&
+			strcmp(link->view->record->object, claim->view->record->object) == 0)
 			return is_preferred_to(claim, plan->to);
 	return false;
 }
@@ -208,11 +195,9 @@ static void
 list_refusals(RowPlan *plan, const RecordView *view)
 {
 	const Machine *machine = plan->records->machine;
-	ListCell *cell;
 
-	foreach (cell, view->refused)
+	foreach_ptr (const Claim, refused, view->refused)
 	{
-		const Claim *refused = lfirst(cell);
 		const Claim *claim = claim_on_record(refused);
 		const char *word = plan->row->track->state_column ? word_of_claim(claim) : NULL;
 		bool is_passed = word && machine_precedes(machine, claim->position.state, plan->to);
@@ -239,12 +224,9 @@ void
 list_conflicts(RowPlan *plan)
 {
 	const RowKey *key = row_records_key_of(plan->records, plan->row->track->target_id);
-	ListCell *cell;
 
-	foreach (cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		KeyLink *link = lfirst(cell);
-
 		if (!is_own_view(plan, link->view))
 			continue;
 		if (list_member_ptr(plan->records->current, link))

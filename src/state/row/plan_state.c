@@ -12,6 +12,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/payment.h"
 #include "state/row/plan_steps.h"
 #include "state/row/standing.h"
@@ -19,11 +20,9 @@
 static KeyLink *
 link_of(const RowPlan *plan, const Claim *claim)
 {
-	ListCell *cell;
-
-	foreach (cell, plan->records->current)
-		if (((KeyLink *) lfirst(cell))->view == claim->view)
-			return lfirst(cell);
+	foreach_ptr (KeyLink, link, plan->records->current)
+		if (link->view == claim->view)
+			return link;
 	elog(ERROR, "a claim is not from one of the row's records");
 }
 
@@ -51,14 +50,13 @@ static const Claim *
 choose_claim(const RowPlan *plan, const List *claims)
 {
 	const Claim *chosen = NULL;
-	ListCell *cell;
 
-	foreach (cell, claims)
+	foreach_ptr (Claim, claim, claims)
 	{
-		int better = chosen ? fitness(plan, lfirst(cell)) - fitness(plan, chosen) : 1;
+		int better = chosen ? fitness(plan, claim) - fitness(plan, chosen) : 1;
 
-		if (better > 0 || (better == 0 && claim_is_later(lfirst(cell), chosen)))
-			chosen = lfirst(cell);
+		if (better > 0 || (better == 0 && claim_is_later(claim, chosen)))
+			chosen = claim;
 	}
 	return chosen;
 }
@@ -258,11 +256,10 @@ static const Claim *
 supporting_read(const Claim *claim)
 {
 	const Claim *read = NULL;
-	ListCell *part_cell;
 	ListCell *cell;
 
-	foreach (part_cell, claim->view->parts)
-		foreach (cell, ((PartView *) lfirst(part_cell))->claims)
+	foreach_ptr (PartView, part, claim->view->parts)
+		foreach (cell, part->claims)
 		{
 			Claim *other = claim_on_record(lfirst(cell));
 
@@ -323,7 +320,6 @@ plan_state(RowPlan *plan)
 	const Target *row = plan->row;
 	List *claims = NIL;
 	const Claim *chosen;
-	ListCell *cell;
 
 	plan->given = plan->records->given;
 	plan->word = row->word;
@@ -332,8 +328,8 @@ plan_state(RowPlan *plan)
 	if (row->track->state_column == NULL)
 		return;
 
-	foreach (cell, plan->records->current)
-		claims = list_concat(claims, ((KeyLink *) lfirst(cell))->view->states);
+	foreach_ptr (KeyLink, link, plan->records->current)
+		claims = list_concat(claims, link->view->states);
 	claims = unsuperseded(plan->records->machine, claims);
 	chosen = choose_claim(plan, claims);
 	if (chosen == NULL)
@@ -345,7 +341,7 @@ plan_state(RowPlan *plan)
 
 	if (is_own_view(plan, chosen->view))
 		follow_claim(plan, chosen);
-	foreach (cell, claims)
-		if (is_own_view(plan, ((Claim *) lfirst(cell))->view))
-			list_disagreement(plan, lfirst(cell), chosen);
+	foreach_ptr (Claim, claim, claims)
+		if (is_own_view(plan, claim->view))
+			list_disagreement(plan, claim, chosen);
 }

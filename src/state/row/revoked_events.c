@@ -11,6 +11,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "jobs/enqueue.h"
 #include "source/revoked.h"
 #include "state/row/revoked_events.h"
@@ -39,19 +40,16 @@ static bool
 refuse_under_key(RowKey *key, const Record *newly_named)
 {
 	bool has_refused = false;
-	ListCell *link_cell;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (link_cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		const RecordView *view = ((KeyLink *) lfirst(link_cell))->view;
+		const RecordView *view = link->view;
 
 		if (view == NULL || (key->waiting_since == 0 && view->record != newly_named))
 			continue;
-		foreach (part_cell, view->parts)
-			foreach (cell, ((PartView *) lfirst(part_cell))->claims)
-				has_refused |= refuse_if_revoked(key, lfirst(cell));
+		foreach_ptr (PartView, part, view->parts)
+			foreach_ptr (Claim, claim, part->claims)
+				has_refused |= refuse_if_revoked(key, claim);
 	}
 	return has_refused;
 }
@@ -60,9 +58,8 @@ bool
 refuse_revoked_events(const RowRecords *records, const Record *newly_named)
 {
 	bool has_refused = false;
-	ListCell *cell;
 
-	foreach (cell, records->keys)
-		has_refused |= refuse_under_key(lfirst(cell), newly_named);
+	foreach_ptr (RowKey, key, records->keys)
+		has_refused |= refuse_under_key(key, newly_named);
 	return has_refused;
 }

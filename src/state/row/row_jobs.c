@@ -14,6 +14,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "jobs/enqueue.h"
 #include "state/row/row_jobs.h"
 #include "store/own_table.h"
@@ -64,14 +65,12 @@ subscribers_of(const Target *row)
 	const Track *track = row->track;
 	const List *own = subscriptions_of_track(track->name);
 	List *subscribers = NIL;
-	ListCell *track_cell;
 	ListCell *cell;
 
 	foreach (cell, own)
 		subscribers = add_subscriber(subscribers, lfirst(cell), track->name, track->key_column);
-	foreach (track_cell, row->layout->table->subscribed)
+	foreach_ptr (const SubscribedTrack, other, row->layout->table->subscribed)
 	{
-		const SubscribedTrack *other = lfirst(track_cell);
 		const List *theirs = NIL;
 
 		/* Syncs that have no state column see each other only if they have the same machine. */
@@ -79,16 +78,12 @@ subscribers_of(const Target *row)
 			strings_equal(other->use.state_column, track->state_column) &&
 			(track->state_column || layout_is_sibling(row->layout, &other->use)))
 			theirs = subscriptions_of_track(other->name);
-		foreach (cell, theirs)
-		{
-			const Subscription *subscription = lfirst(cell);
-
+		foreach_ptr (const Subscription, subscription, theirs)
 			if (subscription->on_change ?
 					other->use.is_sync :
 					subscription->is_first_to_share && !shares_jobs_with_any(subscription, own))
 				subscribers =
 					add_subscriber(subscribers, subscription, other->name, other->use.key_column);
-		}
 	}
 	return subscribers;
 }
@@ -223,11 +218,9 @@ void
 enqueue_row_jobs(const Target *row, const RowChange *change, const char *event_id)
 {
 	List *subscribers = subscribers_of(row);
-	ListCell *cell;
 
-	foreach (cell, subscribers)
+	foreach_ptr (const Subscriber, subscriber, subscribers)
 	{
-		const Subscriber *subscriber = lfirst(cell);
 		const Subscription *subscription = subscriber->subscription;
 		bool is_wanted;
 
@@ -251,11 +244,9 @@ row_awaits_job(const Target *row, int state)
 	int at = state_of_word(&row->words, row->word);
 	RowChange change = {.from = at, .to = at, .reached = state, .words = row->words};
 	List *subscribers = subscribers_of(row);
-	ListCell *cell;
 
-	foreach (cell, subscribers)
+	foreach_ptr (const Subscriber, subscriber, subscribers)
 	{
-		const Subscriber *subscriber = lfirst(cell);
 		const Subscription *subscription = subscriber->subscription;
 
 		if (!subscription->on_change && has_reached(subscriber, row, &change) &&
@@ -270,11 +261,9 @@ give_back_held_jobs(const Target *row)
 {
 	static Statement withdraw = {"SELECT WHERE sphook.withdraw_held_job($1, $2)"};
 	List *subscribers = subscribers_of(row);
-	ListCell *cell;
 
-	foreach (cell, subscribers)
+	foreach_ptr (const Subscriber, subscriber, subscribers)
 	{
-		const Subscriber *subscriber = lfirst(cell);
 		const Subscription *subscription = subscriber->subscription;
 
 		if (!subscription->on_change &&

@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/row/row_money.h"
 #include "text/compare.h"
 
@@ -60,16 +61,11 @@ static bool
 counts_money(const RowKey *key, const RecordView *view)
 {
 	const RecordLink *own = record_find_link(view->record, view->track);
-	ListCell *cell;
 
-	foreach (cell, view->record->links)
-	{
-		const RecordLink *link = lfirst(cell);
-
+	foreach_ptr (const RecordLink, link, view->record->links)
 		if (own && link->target_id == key->target_id && strings_equal(link->key, own->key) &&
 			linked_track(key, link->track))
 			return link == own;
-	}
 	return true;
 }
 
@@ -102,18 +98,12 @@ row_records_money(const RowRecords *records, const KeyLink *current, bool with_a
 	const RecordView *view = current->view;
 	RowMoney sum = {current->track, view->currency};
 	List *counted = NIL;
-	ListCell *key_cell;
-	ListCell *cell;
 
-	foreach (key_cell, records->keys)
+	foreach_ptr (const RowKey, key, records->keys)
 	{
-		const RowKey *key = lfirst(key_cell);
-
 		/* Two syncs may file one record under a row, and its money counts once. */
-		foreach (cell, key->links)
+		foreach_ptr (const KeyLink, link, key->links)
 		{
-			const KeyLink *link = lfirst(cell);
-
 			if (!is_of_object(link, view->record->object) ||
 				list_member_ptr(counted, link->view->record) ||
 				(key->nothers > 0 && !counts_money(key, link->view)))
@@ -121,9 +111,8 @@ row_records_money(const RowRecords *records, const KeyLink *current, bool with_a
 			counted = lappend(counted, link->view->record);
 			add_in_major(&sum, money_of(link->view), link->view->track, with_amounts);
 		}
-		foreach (cell, key->others_money)
+		foreach_ptr (const RowMoney, money, key->others_money)
 		{
-			const RowMoney *money = lfirst(cell);
 			const Track *track = linked_track(key, money->track);
 
 			if (track && track->rules && strcmp(track->records, view->record->object) == 0)

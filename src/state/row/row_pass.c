@@ -9,6 +9,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/field.h"
 #include "state/row/child_rows.h"
 #include "state/row/condition.h"
@@ -62,10 +63,8 @@ given_equals(const Given *a, const Given *b)
 static bool
 is_of_unknown_age(const RecordView *view)
 {
-	ListCell *cell;
-
-	foreach (cell, view->parts)
-		if (((PartView *) lfirst(cell))->kind->role < ROLE_REFUND)
+	foreach_ptr (PartView, part, view->parts)
+		if (part->kind->role < ROLE_REFUND)
 			return false;
 	return true;
 }
@@ -122,7 +121,6 @@ finish_pass(RowWork *work, RowPlan *plan)
 	const Track *track = plan->row->track;
 	RowKey *key = row_records_key_of(records, track->target_id);
 	List *conflicts = fetch_unsettled(work, track, plan->conflicts);
-	ListCell *cell;
 
 	work->outcome->change.has_changed |= write_children(plan);
 	if (!given_equals(&plan->given, &records->given) && work->following->keeps_records)
@@ -135,10 +133,8 @@ finish_pass(RowWork *work, RowPlan *plan)
 			records->identity->must_save = true;
 		}
 	}
-	foreach (cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		KeyLink *link = lfirst(cell);
-
 		if (!is_link_of(link, track) || !plan->row->found)
 			continue;
 		link->is_shown = list_member_ptr(records->current, link);
@@ -222,9 +218,9 @@ for_each_track(RowWork *work, const RowKey *key, const Track *except,
 	List *tracks = NIL;
 	ListCell *cell;
 
-	foreach (cell, key->links)
+	foreach_ptr (KeyLink, link, key->links)
 	{
-		const Track *track = track_find(((KeyLink *) lfirst(cell))->track);
+		const Track *track = track_find(link->track);
 
 		if (track && track->rules && track->target_id == key->target_id &&
 			(except == NULL || strcmp(track->name, except->name) != 0))
@@ -242,10 +238,8 @@ for_each_track(RowWork *work, const RowKey *key, const Track *except,
 void
 hide_links(RowKey *key)
 {
-	ListCell *cell;
-
-	foreach (cell, key->links)
-		((KeyLink *) lfirst(cell))->is_shown = false;
+	foreach_ptr (KeyLink, link, key->links)
+		link->is_shown = false;
 	key->must_save = true;
 }
 
@@ -255,12 +249,10 @@ change_keys(RowWork *work, const RowPlan *plan)
 {
 	const Target *row = plan->row;
 	Target after = *row;
-	ListCell *cell;
 
 	after.values = plan->values;
-	foreach (cell, row->layout->table->uses)
+	foreach_ptr (TableUse, use, row->layout->table->uses)
 	{
-		const TableUse *use = lfirst(cell);
 		int position = layout_position(row->layout, use->key_column);
 		const char *old_key = row->found ? target_key_text(row, use->key_column) : NULL;
 		const char *new_key =
@@ -271,7 +263,7 @@ change_keys(RowWork *work, const RowPlan *plan)
 			continue;
 		if (!layout_is_sibling(row->layout, use))
 		{
-			work->written = lappend(work->written, lfirst(cell));
+			work->written = lappend(work->written, use);
 			continue;
 		}
 		hide_links(row_records_key(&work->records, use->target_id, new_key));
@@ -307,16 +299,14 @@ has_latest_news(RecordView *view)
 {
 	Numeric of_others = NULL;
 	Numeric of_own = NULL;
-	ListCell *part_cell;
-	ListCell *cell;
 
-	foreach (part_cell, view->parts)
+	foreach_ptr (PartView, part, view->parts)
 	{
-		const List *latest = ((PartView *) lfirst(part_cell))->latest;
+		const List *latest = part->latest;
 		Numeric *last = has_incoming(latest) ? &of_own : &of_others;
 
-		foreach (cell, latest)
-			*last = decimal_max(*last, ((Claim *) lfirst(cell))->position.version);
+		foreach_ptr (Claim, claim, latest)
+			*last = decimal_max(*last, claim->position.version);
 	}
 	return view_has_news(view) && (!of_own || decimal_compare(of_own, of_others) > 0);
 }
@@ -348,12 +338,10 @@ is_back_at_start(const RowPlan *plan)
 static bool
 is_inserted_again(const RowPlan *plan)
 {
-	ListCell *cell;
-
 	if (!plan->has_news || !is_back_at_start(plan))
 		return false;
-	foreach (cell, plan->records->current)
-		if (has_latest_news(((KeyLink *) lfirst(cell))->view))
+	foreach_ptr (KeyLink, link, plan->records->current)
+		if (has_latest_news(link->view))
 			return true;
 	return plan->columns != 0 || plan->children != NIL;
 }
@@ -405,10 +393,8 @@ run_other_pass(Target *row, void *arg)
 bool
 has_other_tracks(const RowKey *key, const Track *track)
 {
-	ListCell *cell;
-
-	foreach (cell, key->links)
-		if (strcmp(((KeyLink *) lfirst(cell))->track, track->name) != 0)
+	foreach_ptr (KeyLink, link, key->links)
+		if (strcmp(link->track, track->name) != 0)
 			return true;
 	return false;
 }
@@ -440,17 +426,11 @@ run_other_passes(RowWork *work)
 static bool
 wants_row(const RowWork *work, const RowPlan *plan)
 {
-	ListCell *cell;
-
-	foreach (cell, work->records.current)
-	{
-		const KeyLink *link = lfirst(cell);
-
+	foreach_ptr (const KeyLink, link, work->records.current)
 		if (is_link_of(link, plan->row->track) && (plan->columns != 0 || plan->children) &&
 			(!link->is_shown || plan->scope >= SCOPE_ROW ||
 			 (plan->is_replay ? view_has_news : has_latest_news)(link->view)))
 			return true;
-	}
 	return false;
 }
 

@@ -7,6 +7,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "state/record/record_store.h"
 #include "state/row/row_records.h"
 #include "state/row/standing.h"
@@ -30,15 +31,9 @@ is_call_for_retry(const ErrorData *error)
 RowKey *
 row_records_key(RowRecords *records, int64 target_id, const char *text)
 {
-	ListCell *cell;
-
-	foreach (cell, records->known_keys)
-	{
-		RowKey *key = lfirst(cell);
-
+	foreach_ptr (RowKey, key, records->known_keys)
 		if (key->target_id == target_id && strcmp(key->key, text) == 0)
 			return key;
-	}
 	records->known_keys = lappend(
 		records->known_keys, (records->is_unstored ? row_key_new : row_key_load)(target_id, text));
 	return llast(records->known_keys);
@@ -47,27 +42,19 @@ row_records_key(RowRecords *records, int64 target_id, const char *text)
 RowKey *
 row_records_key_of(const RowRecords *records, int64 target_id)
 {
-	ListCell *cell;
-
-	foreach (cell, records->keys)
-		if (((RowKey *) lfirst(cell))->target_id == target_id)
-			return lfirst(cell);
+	foreach_ptr (RowKey, key, records->keys)
+		if (key->target_id == target_id)
+			return key;
 	return NULL;
 }
 
 static Record *
 load_record(RowRecords *records, const Track *track, const char *id)
 {
-	ListCell *cell;
-
-	foreach (cell, records->loaded)
-	{
-		Record *record = lfirst(cell);
-
+	foreach_ptr (Record, record, records->loaded)
 		if (strcmp(record->id, id) == 0 && strcmp(record->object, track->records) == 0 &&
 			strcmp(record->source, track->source) == 0)
 			return record;
-	}
 	records->loaded = lappend(records->loaded, record_load(track->source, track->records, id));
 	return llast(records->loaded);
 }
@@ -132,14 +119,12 @@ add_if_current(List *current, KeyLink *link)
 static void
 gather_key(RowRecords *records, RowKey *key)
 {
-	ListCell *cell;
-
 	if (list_member_ptr(records->keys, key))
 		return;
 	records->keys = lappend(records->keys, key);
 	view_links(records, key);
-	foreach (cell, key->links)
-		records->current = add_if_current(records->current, lfirst(cell));
+	foreach_ptr (KeyLink, link, key->links)
+		records->current = add_if_current(records->current, link);
 }
 
 void
@@ -152,9 +137,8 @@ row_records_gather(RowRecords *records, const Target *row, const Arg *values)
 	records->keys = records->current = NIL;
 	gather_key(records, row_records_key(records, row->track->target_id, row->key));
 	changed.values = unconstify(Arg *, values);
-	foreach (cell, row->layout->sibling_uses)
+	foreach_ptr (const TableUse, use, row->layout->sibling_uses)
 	{
-		const TableUse *use = lfirst(cell);
 		const char *key = records->is_unstored ? NULL : target_key_text(&changed, use->key_column);
 
 		if (key)
@@ -193,16 +177,10 @@ row_state(const RowRecords *records, const Target *row)
 static bool
 is_still_listed(const RowKey *key, const EventDecision *decision)
 {
-	ListCell *cell;
-
-	foreach (cell, key->links)
-	{
-		const KeyLink *link = lfirst(cell);
-
+	foreach_ptr (const KeyLink, link, key->links)
 		if (strcmp(link->track, decision->track) == 0 &&
 			(link->view == NULL || record_find_event(link->view->record, decision->event_id)))
 			return true;
-	}
 	return false;
 }
 

@@ -21,6 +21,7 @@
 #include "utils/lsyscache.h"
 #include "utils/typcache.h"
 
+#include "compat.h"
 #include "exec/session.h"
 #include "state/table/child_table.h"
 #include "state/table/target_sql.h"

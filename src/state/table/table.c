@@ -20,6 +20,7 @@
 #include "utils/memutils.h"
 
 #include "cache/config_cache.h"
+#include "compat.h"
 #include "exec/catalog.h"
 #include "state/table/table.h"
 #include "text/compare.h"

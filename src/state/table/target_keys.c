@@ -8,6 +8,7 @@
 #include "utils/builtins.h"
 #include "utils/lsyscache.h"
 
+#include "compat.h"
 #include "state/table/target_keys.h"
 #include "state/table/target_row.h"
 #include "state/table/target_sql.h"

@@ -9,6 +9,7 @@
 
 #include "utils/varlena.h"
 
+#include "compat.h"
 #include "state/track/child_rules.h"
 #include "state/track/object.h"
 

@@ -11,6 +11,7 @@
 
 #include "miscadmin.h"
 
+#include "compat.h"
 #include "exec/subxact.h"
 #include "scheme/engine.h"
 #include "state/track/extract.h"

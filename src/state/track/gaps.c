@@ -16,6 +16,7 @@
 #include "utils/jsonpath.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "exec/subxact.h"
 #include "state/track/gaps.h"
 #include "text/compare.h"

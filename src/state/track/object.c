@@ -9,6 +9,7 @@
 
 #include "common/hashfn.h"
 
+#include "compat.h"
 #include "scheme/definition.h"
 #include "state/track/object.h"
 #include "store/event_store.h"

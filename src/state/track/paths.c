@@ -4,6 +4,7 @@
  */
 #include "postgres.h"
 
+#include "compat.h"
 #include "scheme/definition.h"
 #include "state/track/paths.h"
 

@@ -15,6 +15,7 @@
 #include "utils/builtins.h"
 
 #include "cache/config_cache.h"
+#include "compat.h"
 #include "scheme/definition.h"
 #include "scheme/scheme_cache.h"
 #include "state/track/extract.h"

@@ -13,6 +13,7 @@
 #include "utils/json.h"
 #include "utils/timestamp.h"
 
+#include "compat.h"
 #include "exec/subxact.h"
 #include "jobs/payload.h"
 #include "scheme/definition.h"
