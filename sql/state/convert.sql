@@ -95,7 +95,8 @@ BEGIN
                 SELECT t.track, k.key, m.memory, m.has_conflicts
                 FROM sphook.row_memory m JOIN sphook.target_in_update t ON t.id_by_row = m.memory_id
                 JOIN sphook.key_in_update k ON (k.target_id, k.identity) = (t.target_id, m.row_key) LOOP
-        outcome := sphook.convert_memory(item.track, item.key, item.memory, item.has_conflicts);
+        outcome := sphook.convert_memory(item.track, item.key,
+                                         jsonb_build_array(item.memory -> 0, item.memory -> 1, item.memory - 0 - 0), item.has_conflicts);
     END LOOP;
 
     INSERT INTO sphook.conflict_store

@@ -36,22 +36,36 @@ typedef struct RememberedEvent
 	int64 tie_rank;
 	const char *flags;
 	const char *refused_column;
+	const char *track_name;
+	const char *source;
 } RememberedEvent;
 
-static RememberedEvent
-unpack_remembered(Unpacker array)
+typedef struct Memory
 {
-	RememberedEvent event = {track_find(unpack_name(&array))};
+	const char *state;
+	const char *word;
+	List *events;
+} Memory;
 
-	(void) unpack_name(&array);
-	event.id = unpack_name(&array);
-	event.state = unpack_string(&array);
-	event.version = unpack_number(&array);
-	event.tie_rank = unpack_integer(&array);
-	event.flags = unpack_name(&array);
-	event.refused_column = unpack_string(&array);
-	return event;
-}
+static const PackedMember event_format[] = {
+	{NAME_MEMBER(RememberedEvent, track_name)},
+	{NAME_MEMBER(RememberedEvent, source)},
+	{NAME_MEMBER(RememberedEvent, id)},
+	{STRING_MEMBER(RememberedEvent, state)},
+	{NUMBER_MEMBER(RememberedEvent, version)},
+	{INTEGER_MEMBER(RememberedEvent, tie_rank)},
+	{NAME_MEMBER(RememberedEvent, flags)},
+	{STRING_MEMBER(RememberedEvent, refused_column)},
+	{PACKED_END},
+};
+
+/* The update script puts the events into an array of their own. */
+static const PackedMember memory_format[] = {
+	{STRING_MEMBER(Memory, state)},
+	{STRING_MEMBER(Memory, word)},
+	{LIST_MEMBER(Memory, events, RememberedEvent, event_format)},
+	{PACKED_END},
+};
 
 static bool
 is_readable(const RememberedEvent *event)
@@ -192,28 +206,28 @@ sphook_convert_memory(PG_FUNCTION_ARGS)
 {
 	const Track *track = track_get(string_argument(fcinfo, 0));
 	RowKey *key = row_key_load(track->target_id, string_argument(fcinfo, 1));
-	Unpacker memory = unpack_arg(arg_datum(JSONBOID, PG_GETARG_DATUM(2)));
-	const char *state = unpack_string(&memory);
-	const char *word = unpack_string(&memory);
+	Memory memory = {0};
+	const char *state;
 	bool is_given = false;
 	Target row;
 
+	unpack(memory_format, arg_datum(JSONBOID, PG_GETARG_DATUM(2)), &memory);
+	state = memory.state;
 	if (key->given.stamp == 0)
 		key->given = (Given){1, .state = state, .seen = state};
-	for (Unpacker array; (array = unpack_array(&memory)) != NULL;)
+	foreach_ptr (RememberedEvent, event, memory.events)
 	{
-		RememberedEvent event = unpack_remembered(array);
-
-		is_given |= convert_event(key, &event);
+		event->track = track_find(event->track_name);
+		is_given |= convert_event(key, event);
 	}
 	if (state && !is_given && track->object && conversion_begin(&row, track->name) &&
-		state_of_word(&row.words, word) != machine_state(row.words.machine, state))
+		state_of_word(&row.words, memory.word) != machine_state(row.words.machine, state))
 	{
 		add_summary(key, &row, &(RememberedEvent){track, "", state, int64_to_numeric(0), -1, ""});
 		is_given = true;
 	}
 	if (state && is_given)
-		key->given = (Given){1, word, state, state};
+		key->given = (Given){1, memory.word, state, state};
 	key->has_conflicts |= PG_GETARG_BOOL(3);
 	(void) row_key_save(key);
 	PG_RETURN_VOID();

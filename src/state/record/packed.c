@@ -6,13 +6,17 @@
 
 #include "catalog/pg_type.h"
 #include "utils/builtins.h"
+#include "utils/jsonb.h"
 
 #include "state/record/packed.h"
 
 #define JSON_NULL ((JsonbValue){.type = jbvNull})
 
-JsonbValue
-pack_string(const char *string)
+static JsonbValue pack_struct(const PackedMember *format, const char *source);
+static void unpack_struct(const PackedMember *format, JsonbContainer *array, char *target);
+
+static JsonbValue
+json_string(const char *string)
 {
 	if (string == NULL)
 		return JSON_NULL;
@@ -20,142 +24,170 @@ pack_string(const char *string)
 						.val.string = {(int) strlen(string), unconstify(char *, string)}};
 }
 
-JsonbValue
-pack_number(Numeric number)
+static JsonbValue
+json_number(Numeric number)
 {
 	return number ? (JsonbValue){.type = jbvNumeric, .val.numeric = number} : JSON_NULL;
 }
 
-JsonbValue
-pack_integer(int64 integer)
+static JsonbValue
+json_array(JsonbValue *elements, int count)
 {
-	return pack_number(integer != 0 ? int64_to_numeric(integer) : NULL);
+	return (JsonbValue){.type = jbvArray, .val.array = {.nElems = count, .elems = elements}};
 }
 
 static JsonbValue
-array_of_length(int count)
+pack_integer(const void *place, size_t size)
 {
-	return (JsonbValue){
-		.type = jbvArray,
-		.val.array = {.nElems = count, .elems = palloc(count * sizeof(JsonbValue))}};
+	int64 integer = size == sizeof(bool)   ? *(const bool *) place :
+					size == sizeof(uint32) ? *(const uint32 *) place :
+											 *(const int64 *) place;
+
+	return integer != 0 ? json_number(int64_to_numeric(integer)) : JSON_NULL;
 }
 
-JsonbValue
-pack_list(const List *list, JsonbValue (*pack)(const void *element))
+static JsonbValue
+pack_list(const PackedMember *format, const List *list)
 {
-	JsonbValue array = list ? array_of_length(list_length(list)) : JSON_NULL;
+	JsonbValue *elements = palloc(list_length(list) * sizeof(JsonbValue));
 
 	for (int i = 0; i < list_length(list); i++)
-		array.val.array.elems[i] = pack(list_nth(list, i));
-	return array;
+		elements[i] = pack_struct(format, list_nth(list, i));
+	return json_array(elements, list_length(list));
 }
 
-JsonbValue
-pack_array(const JsonbValue *elements, int count)
+static JsonbValue
+pack_member(const PackedMember *member, const void *place)
 {
 	JsonbValue array;
 
+	switch (member->kind)
+	{
+		case PACKED_NUMBER:
+			return json_number(*(const Numeric *) place);
+		case PACKED_INTEGER:
+			return pack_integer(place, member->size);
+		case PACKED_STRUCT:
+			array = pack_struct(member->format, place);
+			return array.val.array.nElems > 0 ? array : JSON_NULL;
+		case PACKED_LIST:
+			return *(List *const *) place ? pack_list(member->format, *(List *const *) place) :
+											JSON_NULL;
+		default:
+			return json_string(*(const char *const *) place);
+	}
+}
+
+static JsonbValue
+pack_struct(const PackedMember *format, const char *source)
+{
+	JsonbValue *elements;
+	int count = 0;
+
+	while (format[count].kind != PACKED_END)
+		count++;
+	elements = palloc(count * sizeof(JsonbValue));
+	for (int i = 0; i < count; i++)
+		elements[i] = pack_member(&format[i], source + format[i].offset);
 	while (count > 0 && elements[count - 1].type == jbvNull)
 		count--;
-	array = array_of_length(count);
-	memcpy(array.val.array.elems, elements, count * sizeof(JsonbValue));
-	return array;
+	return json_array(elements, count);
 }
 
 Arg
-packed_arg(JsonbValue array)
+pack(const PackedMember *format, const void *source)
 {
+	JsonbValue array = pack_struct(format, source);
+
 	return arg_datum(JSONBOID, JsonbPGetDatum(JsonbValueToJsonb(&array)));
 }
 
-static _Noreturn void
-report_corruption(void)
+static void
+require_format(bool is_in_format)
 {
-	ereport(ERROR,
+	if (!is_in_format)
+		ereport(
+			ERROR,
 			(errcode(ERRCODE_DATA_CORRUPTED),
 			 errmsg("a row of sphook.record_store or sphook.row_store is not in sphook's format"),
 			 errhint("Delete that row, and replay the events of its key.")));
 }
 
-static Unpacker
-unpack_begin(JsonbContainer *array)
+static JsonbIterator *
+begin_array(JsonbContainer *array)
 {
-	Unpacker elements = JsonbIteratorInit(array);
+	JsonbIterator *elements = JsonbIteratorInit(array);
 	JsonbValue start;
 
-	if (JsonbIteratorNext(&elements, &start, true) != WJB_BEGIN_ARRAY)
-		report_corruption();
+	require_format(JsonbIteratorNext(&elements, &start, true) == WJB_BEGIN_ARRAY);
 	return elements;
 }
 
-Unpacker
-unpack_arg(Arg content)
+static void
+unpack_integer(Numeric number, void *place, size_t size)
 {
-	return unpack_begin(&DatumGetJsonbP(content.value)->root);
+	int64 integer = DatumGetInt64(DirectFunctionCall1(numeric_int8, NumericGetDatum(number)));
+
+	if (size == sizeof(bool))
+		*(bool *) place = integer != 0;
+	else if (size == sizeof(uint32))
+		*(uint32 *) place = (uint32) integer;
+	else
+		*(int64 *) place = integer;
 }
 
-/* Reads the next element, and returns false if it is null or there is none. */
-static bool
-next_element(Unpacker *array, enum jbvType type, JsonbValue *value)
+static List *
+unpack_list(const PackedMember *member, JsonbContainer *array)
 {
-	if (JsonbIteratorNext(array, value, true) != WJB_ELEM || value->type == jbvNull)
-		return false;
-	if (value->type != type)
-		report_corruption();
-	return true;
-}
-
-const char *
-unpack_string(Unpacker *array)
-{
-	JsonbValue value;
-
-	return next_element(array, jbvString, &value) ?
-			   pnstrdup(value.val.string.val, value.val.string.len) :
-			   NULL;
-}
-
-const char *
-unpack_name(Unpacker *array)
-{
-	const char *name = unpack_string(array);
-
-	if (name == NULL)
-		report_corruption();
-	return name;
-}
-
-Numeric
-unpack_number(Unpacker *array)
-{
-	JsonbValue value;
-
-	return next_element(array, jbvNumeric, &value) ? value.val.numeric : NULL;
-}
-
-int64
-unpack_integer(Unpacker *array)
-{
-	Numeric number = unpack_number(array);
-
-	return number ? DatumGetInt64(DirectFunctionCall1(numeric_int8, NumericGetDatum(number))) : 0;
-}
-
-Unpacker
-unpack_array(Unpacker *array)
-{
-	JsonbValue value;
-
-	return next_element(array, jbvBinary, &value) ? unpack_begin(value.val.binary.data) : NULL;
-}
-
-List *
-unpack_list(Unpacker *array, void *(*unpack)(Unpacker *element))
-{
-	Unpacker elements = unpack_array(array);
+	JsonbIterator *elements = begin_array(array);
 	List *list = NIL;
+	JsonbValue value;
 
-	for (Unpacker element; (element = unpack_array(&elements)) != NULL;)
-		list = lappend(list, unpack(&element));
+	while (JsonbIteratorNext(&elements, &value, true) == WJB_ELEM)
+	{
+		require_format(value.type == jbvBinary);
+		list = lappend(list, palloc0(member->size));
+		unpack_struct(member->format, value.val.binary.data, llast(list));
+	}
 	return list;
+}
+
+static void
+unpack_member(const PackedMember *member, const JsonbValue *value, void *place)
+{
+	static const enum jbvType types[] = {
+		[PACKED_STRING] = jbvString,   [PACKED_NAME] = jbvString,	[PACKED_NUMBER] = jbvNumeric,
+		[PACKED_INTEGER] = jbvNumeric, [PACKED_STRUCT] = jbvBinary, [PACKED_LIST] = jbvBinary};
+
+	require_format(value->type == types[member->kind]);
+	if (member->kind == PACKED_NUMBER)
+		*(Numeric *) place = value->val.numeric;
+	else if (member->kind == PACKED_INTEGER)
+		unpack_integer(value->val.numeric, place, member->size);
+	else if (member->kind == PACKED_STRUCT)
+		unpack_struct(member->format, value->val.binary.data, place);
+	else if (member->kind == PACKED_LIST)
+		*(List **) place = unpack_list(member, value->val.binary.data);
+	else
+		*(char **) place = pnstrdup(value->val.string.val, value->val.string.len);
+}
+
+static void
+unpack_struct(const PackedMember *format, JsonbContainer *array, char *target)
+{
+	JsonbIterator *elements = begin_array(array);
+	JsonbValue value;
+
+	for (const PackedMember *member = format; member->kind != PACKED_END; member++)
+		if (elements && JsonbIteratorNext(&elements, &value, true) == WJB_ELEM &&
+			value.type != jbvNull)
+			unpack_member(member, &value, target + member->offset);
+		else
+			require_format(member->kind != PACKED_NAME);
+}
+
+void
+unpack(const PackedMember *format, Arg content, void *target)
+{
+	unpack_struct(format, &DatumGetJsonbP(content.value)->root, target);
 }

@@ -2,46 +2,58 @@
  * packed.h
  *		Structs as nested JSON arrays, which is how records and rows' keys are stored.
  *
- * Arrays keep the rows small, and jsonb keeps them portable and readable from SQL.
- * Nulls at an array's end are left out, and reading past its end gives nulls.  So a
- * release can add elements at the end without converting anything.
+ * Arrays keep the rows small, and jsonb keeps them portable and readable from SQL.  A format lists
+ * the members of a struct in the order of the array's elements.  NULL, zero and an empty list are
+ * JSON null, and nulls at an array's end are left out.  So a release can add members at a format's
+ * end without converting anything, and must change nothing else.
  */
 #ifndef SPHOOK_PACKED_H
 #define SPHOOK_PACKED_H
 
 #include "nodes/pg_list.h"
-#include "utils/jsonb.h"
+#include "utils/numeric.h"
 
 #include "exec/query.h"
 
-/* These give JSON null for NULL, for zero and for an empty list. */
-extern JsonbValue pack_string(const char *string);
-extern JsonbValue pack_number(Numeric number);
-extern JsonbValue pack_integer(int64 integer);
-extern JsonbValue pack_list(const List *list, JsonbValue (*pack)(const void *element));
+typedef enum PackedKind
+{
+	PACKED_END,
+	PACKED_STRING,
+	PACKED_NAME, /* a string that is never NULL */
+	PACKED_NUMBER,
+	PACKED_INTEGER, /* a bool, an int64, or 32 bits that are not negative */
+	PACKED_STRUCT,
+	PACKED_LIST /* of pointers to structs */
+} PackedKind;
 
-/* PACK(pack_string(name), pack_integer(count)) makes an array. */
-#define PACK(...)                                                                                  \
-	pack_array((JsonbValue[]){__VA_ARGS__},                                                        \
-			   sizeof((JsonbValue[]){__VA_ARGS__}) / sizeof(JsonbValue))
-extern JsonbValue pack_array(const JsonbValue *elements, int count);
+/* A format is an array of these, which ends with {PACKED_END}. */
+typedef struct PackedMember
+{
+	PackedKind kind;
+	size_t offset;
+	size_t size;					   /* of an integer, or of each struct in a list */
+	const struct PackedMember *format; /* of a struct, or of each in a list */
+} PackedMember;
 
-/* An array as the value of a jsonb column. */
-extern Arg packed_arg(JsonbValue array);
+/* The comparison is never made.  It has the compiler check the member's type. */
+/* NOLINTBEGIN(bugprone-macro-parentheses,bugprone-sizeof-expression) */
+#define offset_of_typed(type, member, pointer)                                                     \
+	(offsetof(type, member) + 0 * sizeof(((type *) 0)->member == (pointer) 0))
 
-/* An array whose elements are being read in order.  NULL once they have run out. */
-typedef JsonbIterator *Unpacker;
+#define STRING_MEMBER(type, member) PACKED_STRING, offset_of_typed(type, member, const char *)
+#define NAME_MEMBER(type, member) PACKED_NAME, offset_of_typed(type, member, const char *)
+#define NUMBER_MEMBER(type, member) PACKED_NUMBER, offset_of_typed(type, member, Numeric)
+#define INTEGER_MEMBER(type, member)                                                               \
+	PACKED_INTEGER, offsetof(type, member), sizeof(((type *) 0)->member)
+#define STRUCT_MEMBER(type, member, format) PACKED_STRUCT, offsetof(type, member), 0, format
+#define LIST_MEMBER(type, member, element, format)                                                 \
+	PACKED_LIST, offset_of_typed(type, member, List *), sizeof(element), format
+/* NOLINTEND(bugprone-macro-parentheses,bugprone-sizeof-expression) */
 
-extern Unpacker unpack_arg(Arg content);
+/* Returns the struct as the value of a jsonb column. */
+extern Arg pack(const PackedMember *format, const void *source);
 
-/* These read the next element, and raise an error if it is neither null nor of their type. */
-extern const char *unpack_string(Unpacker *array);
-extern Numeric unpack_number(Unpacker *array);
-extern int64 unpack_integer(Unpacker *array);
-extern Unpacker unpack_array(Unpacker *array);
-extern List *unpack_list(Unpacker *array, void *(*unpack)(Unpacker *element));
-
-/* unpack_string() for an element that cannot be null. */
-extern const char *unpack_name(Unpacker *array);
+/* Sets the format's members in a struct where they are zero.  Raises if the value is not fit. */
+extern void unpack(const PackedMember *format, Arg content, void *target);
 
 #endif

@@ -32,10 +32,7 @@ extern void older_part_insert(const Record *record, const Part *part);
 /* Removes an older part from its table, and returns it, or NULL if there is none. */
 extern Part *older_part_take(const Record *record, const char *kind, const char *id);
 
-/* The same for all of them. */
-extern List *older_parts_take(const Record *record);
-
-/* Returns all of them, and leaves them where they are. */
-extern List *older_parts_read(const Record *record);
+/* Returns all the older parts, and with "takes" removes them from their table. */
+extern List *older_parts_load(const Record *record, bool takes);
 
 #endif

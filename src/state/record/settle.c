@@ -101,7 +101,7 @@ start_tally(RefundTally *tally, Record *record, const IncomingEvent *incoming)
 
 	if (tally->alias || (record->last_failure && decimal_compare(version_in_seconds(tally->version),
 																 record->last_failure) <= 0))
-		older = older_parts_read(record);
+		older = older_parts_load(record, false);
 	foreach (cell, older)
 		tally_refund(tally, payment_part(record, lfirst(cell), incoming), 1);
 	record->older_tallies = lappend(record->older_tallies, tally);
@@ -274,7 +274,7 @@ record_take_alias(Record *record, const IncomingEvent *incoming, const char *ali
 		other->merged_into = record->id;
 	} while (!record_save(other, NULL, NULL));
 
-	parts = list_concat(parts, other->nolder > 0 ? older_parts_take(other) : NIL);
+	parts = list_concat(parts, other->nolder > 0 ? older_parts_load(other, true) : NIL);
 	foreach_ptr (const Part, taken, parts)
 	{
 		Part *part = bring_part(record, incoming, taken->kind, taken->id);

@@ -6,7 +6,7 @@
 #define SPHOOK_CHILD_ROWS_H
 
 #include "state/record/field.h"
-#include "state/row/row_plan.h"
+#include "state/row/plan.h"
 #include "state/table/child_table.h"
 
 /* What one track would write to one child table.  An element of RowPlan.children. */

@@ -5,7 +5,7 @@
 #ifndef SPHOOK_CONDITION_H
 #define SPHOOK_CONDITION_H
 
-#include "state/row/row_plan.h"
+#include "state/row/plan.h"
 
 /*
  * Asks about each event that gives the row its new state or values, and about the incoming

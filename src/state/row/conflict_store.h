@@ -5,7 +5,7 @@
 #ifndef SPHOOK_CONFLICT_STORE_H
 #define SPHOOK_CONFLICT_STORE_H
 
-#include "state/row/row_plan.h"
+#include "state/row/plan.h"
 
 /*
  * Makes the track's conflicts under this key those of the List, and records a notice for

@@ -9,7 +9,7 @@
 #define SPHOOK_FOLLOW_H
 
 #include "state/row/row_jobs.h"
-#include "state/row/row_plan.h"
+#include "state/row/plan.h"
 
 /* What became of one row. */
 typedef struct RowOutcome

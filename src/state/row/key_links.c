@@ -32,7 +32,7 @@ put_other(RowKey *key, KeyLink *link)
 
 	own_table_insert(&others,
 					 ARGS(arg_int64(key->target_id), arg_text(key->key), arg_text(link->track),
-						  arg_text(link->record_id), packed_arg(pack_money(&money)),
+						  arg_text(link->record_id), pack(money_format, &money),
 						  arg_text(link->view->record->object), arg_int32(standing.rank),
 						  arg_datum(NUMERICOID, NumericGetDatum(standing.created)),
 						  arg_datum(NUMERICOID, NumericGetDatum(standing.version))));
@@ -46,12 +46,12 @@ take_other(RowKey *key, const char *track, const char *record_id)
 {
 	const Arg *row = own_table_fetch(&others, ARGS(arg_int64(key->target_id), arg_text(key->key),
 												   arg_text(track), arg_text(record_id)));
-	Unpacker money;
+	RowMoney money = {0};
 
 	if (row == NULL)
 		return;
-	money = unpack_arg(row[OTHER_MONEY]);
-	count_as_other(key, unpack_money(&money), -1);
+	unpack(money_format, row[OTHER_MONEY], &money);
+	count_as_other(key, &money, -1);
 	(void) own_table_delete(&others, row, OTHER_MONEY);
 }
 

@@ -6,7 +6,6 @@
  */
 #include "postgres.h"
 
-#include "state/row/plan.h"
 #include "state/row/plan_steps.h"
 
 void

@@ -6,7 +6,7 @@
 #define SPHOOK_PLAN_STEPS_H
 
 #include "state/record/field.h"
-#include "state/row/row_plan.h"
+#include "state/row/plan.h"
 #include "text/compare.h"
 
 /* Whether the view is that of the track whose plan this is. */

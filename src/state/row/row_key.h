@@ -95,7 +95,6 @@ extern void row_key_delete(const RowKey *key);
 extern EventDecision *row_key_decide(RowKey *key, const Track *track, const char *event_id);
 
 /* A RowMoney as it is stored. */
-extern JsonbValue pack_money(const void *element);
-extern void *unpack_money(Unpacker *array);
+extern const PackedMember money_format[];
 
 #endif
