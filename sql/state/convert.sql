@@ -109,9 +109,9 @@ BEGIN
     FOR item IN SELECT k.*, t.source, t.target_id, t.object, t.state_map, sphook.respelled_key(u, k.key) AS new_key
                 FROM sphook.kept_state k JOIN sphook.track_config t ON t.name = k.track
                 JOIN sphook.target_in_update u USING (target_id) ORDER BY k.kept_at LOOP
-        outcome := sphook.convert_memory(item.track, item.new_key, jsonb_build_array(NULL, NULL, jsonb_build_array(
+        outcome := sphook.convert_memory(item.track, item.new_key, jsonb_build_array(NULL, NULL, jsonb_build_array(jsonb_build_array(
             item.track, item.source, item.event_id, nullif(item.state, ''), item.version, -1,
-            CASE WHEN item.refused THEN 'r' ELSE '' END)), item.conflict IS NOT NULL);
+            CASE WHEN item.refused THEN 'r' ELSE '' END))), item.conflict IS NOT NULL);
         CONTINUE WHEN item.conflict IS NULL;
         INSERT INTO sphook.conflict_store
         VALUES (item.target_id, item.kept_at, item.new_key, item.track, item.event_id, '', item.source,

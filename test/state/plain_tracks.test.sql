@@ -68,7 +68,7 @@ DROP TRIGGER meddle ON payments;
 CREATE CONSTRAINT TRIGGER meddle AFTER UPDATE ON payments INITIALLY DEFERRED
     FOR EACH ROW WHEN (NEW.id IN ('p4', 'p6')) EXECUTE FUNCTION meddle();
 SELECT is(pg_temp.send('p6', 'seen'), 'deferred', 'a deferred constraint fails now, not at commit');
-SELECT is(pg_temp.send('p4', 'seen'), 'applied', 'and one that holds lets the event through');
+SELECT is(pg_temp.send('p4', 'confirming'), 'applied', 'and one that holds lets the event through');
 DROP TRIGGER meddle ON payments;
 DO $$ BEGIN PERFORM sphook_run_jobs(); END $$;
 SELECT is(pg_temp.state(id), 'seen', 'applied once the table allows it: ' || id) FROM unnest('{p2,p3,p5,p6}'::text[]) id;
