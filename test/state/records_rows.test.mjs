@@ -146,6 +146,21 @@ scenario('so is a row that sphook had inserted, but not one that staff or the ap
   assert.deepEqual(await shop.lines('TABLE sales ORDER BY id'), ['pi_1 paid 10.00', 'pi_2 pending 10.00', 'pi_3 canceled 10.00']);
 });
 
+scenario('an order that the application set back for another payment keeps no value of the first', `
+  CREATE TABLE orders (id bigint PRIMARY KEY, status text NOT NULL DEFAULT 'pending', intent text, reason text);
+  INSERT INTO orders VALUES (1);
+  SELECT sphook_sync('payment', 'stripe', 'orders', 'payment', state_column => 'status',
+                     columns => '{"intent": "id", "reason": "cancellation_reason"}', options => '{"key": "client_reference_id"}')`, async (shop) => {
+  const [first, second] = [paymentObjects(1, 'a'), paymentObjects(1, 'b')];
+  await shop.send(event('checkout.session.completed', first.session({ payment_status: 'unpaid' })),
+    event('payment_intent.canceled', first.intent('canceled', { cancellation_reason: 'abandoned' }), { after: 10 }));
+  assert.deepEqual(await shop.lines('TABLE orders'), ['1 canceled pi_1a abandoned']);
+
+  await shop.run("UPDATE orders SET status = 'pending'");
+  await shop.send(event('checkout.session.completed', second.session(), { after: 100 }));
+  assert.deepEqual(await shop.lines('TABLE orders'), ['1 paid pi_1b -']);
+});
+
 scenario('an order that the application marked as refunded is not left so in silence when the refund fails', ONE_SYNC, async (shop) => {
   await shop.send(checkout(1), checkout(2));
   await shop.run("UPDATE orders SET status = 'refunded'");

@@ -358,8 +358,9 @@ run_pass(RowWork *work, Target *row, bool is_locked, bool is_first)
 		make_plan(&plan, work);
 		if (is_inserted_again(&plan))
 		{
-			for (int i = 0; i < list_length(work->records.keys); i++)
-				hide_links(list_nth(work->records.keys, i));
+			/* A record that has just been replaced stays shown, so that its values are cleared. */
+			foreach_ptr (KeyLink, link, work->records.current)
+				link->is_shown = false;
 			make_plan(&plan, work);
 		}
 		if (ask(work, &plan, &asked))
