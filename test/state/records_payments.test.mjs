@@ -122,6 +122,17 @@ scenario('each of two syncs of a payment writes only the sums that change', `${O
   assert.deepEqual(await shop.lines('TABLE sales'), ['pi_1 50.00 20.00'], 'or that the row lacks');
 });
 
+scenario('a row that is inserted again gets its sums, though their columns start at 0', `
+  CREATE TABLE sales (id text PRIMARY KEY, captured numeric(12, 2) NOT NULL DEFAULT 0, refunded bigint NOT NULL DEFAULT 0);
+  SELECT sphook_sync('sales', 'stripe', 'sales', 'payment', state_column => NULL,
+                     columns => '{"captured": "money.captured", "refunded": "amount_refunded"}', options => '{"on_missing": "insert"}')`, async (shop) => {
+  const payment = paymentObjects(1);
+  await shop.send(checkout(payment));
+  await shop.run("DELETE FROM sales; INSERT INTO sales VALUES ('pi_1')");
+  await shop.send(refunded(payment, 1000));
+  assert.deepEqual(await shop.lines('TABLE sales'), ['pi_1 50.00 1000']);
+});
+
 scenario('a row that gets a new primary key keeps its order of events', TWO_SYNCS, async (shop) => {
   const payment = paymentObjects(1);
   await shop.send(checkout(payment), refunded(payment, 40));

@@ -270,6 +270,19 @@ clear_column(RowPlan *plan, int position)
 		set_column(plan, position, column_from_json(column, slice_of("0")), NULL);
 }
 
+/* Whether the row's column of money is as a new row's would be: NULL, or a sum of 0. */
+static bool
+is_empty(const RowPlan *plan, int position)
+{
+	Column *column = column_at(plan, position);
+	Arg value = plan->values[position];
+
+	return value.isnull ||
+		   (slot_at(plan->row->track->rules, position - FIRST_COPIED_COLUMN)->kind !=
+				SLOT_CURRENCY &&
+			column_compare(column, value, column_from_json(column, slice_of("0"))) == 0);
+}
+
 /*
  * Notes the sum that a column is given, and returns whether the row has been given just that.  An
  * empty column is filled anyway, since its row may have been inserted again.
@@ -281,8 +294,8 @@ repeats_sum(RowPlan *plan, int position, const FieldValue *sum, const Offer *off
 
 	plan->sums = plan->sums ? psprintf("%s%s", plan->sums, entry) : entry;
 	return offer && offer->link->is_shown && offer->link->sums &&
-		   strstr(offer->link->sums, entry) && !plan->values[position].isnull &&
-		   plan->scope == SCOPE_CHANGES && !plan->is_replay;
+		   strstr(offer->link->sums, entry) && plan->scope == SCOPE_CHANGES && !plan->is_replay &&
+		   !is_empty(plan, position);
 }
 
 static void
