@@ -182,7 +182,7 @@ is_forward(const StateWords *words, const char *from, const char *to)
 	return machine_reaches(words->machine, state_of_word(words, from), state_of_word(words, to));
 }
 
-/* Whether the guard would let the change pass.  If it would raise any error, it is left to do so. */
+/* Whether the guard would let the change pass.  If it would raise an error, it must fire. */
 static bool
 would_pass(const Trigger *guard, const StateChange *change)
 {
