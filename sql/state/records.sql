@@ -61,6 +61,35 @@ BEGIN
     END IF;
 END $$;
 
+-- For a sync that is new to its object, returns the events that the records missed while no sync followed them,
+-- and perhaps a few that they did not. If one of those has been erased, the records are deleted instead, since
+-- they would take rows back to older values.
+CREATE FUNCTION sphook.take_over_records(sync sphook.track_config) RETURNS text[]
+LANGUAGE plpgsql VOLATILE SET search_path = pg_catalog, pg_temp AS $$
+DECLARE
+    last_update timestamptz;
+    missed      record;
+BEGIN
+    IF NOT EXISTS (SELECT FROM sphook.track_config t WHERE (t.source, t.object) = (sync.source, sync.object) AND t.name <> sync.name) THEN
+        SELECT max(r.updated_at) INTO last_update FROM sphook.record_store r WHERE r.source = sync.source AND r.object = sync.object;
+    END IF;
+    IF last_update IS NULL THEN
+        RETURN '{}';
+    END IF;
+
+    -- The minute allows for a receipt that began before the last sync was dropped.
+    SELECT array_agg(e.event_id) AS ids, bool_or(e.body IS NULL) AS has_erased INTO missed
+    FROM sphook.event_store e
+    WHERE e.source = sync.source AND e.received_at > last_update - interval '1 minute'
+      AND (e.state IS NULL OR e.received_at > last_update) AND sphook.type_matches(sync.event_types, e.event_type);
+    IF missed.has_erased THEN
+        DELETE FROM sphook.record_store r WHERE r.source = sync.source AND r.object = sync.object;
+        DELETE FROM sphook.older_part p WHERE p.source = sync.source AND p.object = sync.object;
+        RETURN '{}';
+    END IF;
+    RETURN coalesce(missed.ids, '{}');
+END $$;
+
 -- Removes what tracks and subscriptions have kept about events that have been pruned.
 CREATE FUNCTION sphook.forget_row_events(source text, event_ids text[]) RETURNS void
 LANGUAGE sql VOLATILE SET search_path = pg_catalog, pg_temp AS $$

@@ -19,7 +19,8 @@ CREATE FUNCTION sphook.word_problem(track text, word text) RETURNS text
     LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'sphook_word_problem';
 
 -- Applies the source's records to a sync that has just been registered, and leaves a job for any that remain.
-CREATE FUNCTION sphook.catch_up(sync text) RETURNS void
+-- If the records have missed some events, those get jobs, and all the records wait for a job that follows them.
+CREATE FUNCTION sphook.catch_up(sync text, missed_events text[] DEFAULT '{}') RETURNS void
     LANGUAGE c VOLATILE STRICT PARALLEL UNSAFE AS 'MODULE_PATHNAME', 'sphook_catch_up';
 
 -- Returns the definition of one of a source's objects, or raises an error that lists the objects.
@@ -263,7 +264,7 @@ BEGIN
                               = (new.target_table, new.target_schema, old.state_column)
                             AND sphook.read_option(t.options, 'guard', false, false, true));
     END IF;
-    PERFORM sphook.catch_up(name);
+    PERFORM sphook.catch_up(name, CASE WHEN new.object = old.object THEN '{}' ELSE sphook.take_over_records(new) END);
 END $$;
 
 CREATE FUNCTION @extschema@.sphook_sync(name text, source text, target regclass, object text,

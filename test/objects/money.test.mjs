@@ -192,6 +192,15 @@ describe("a dispute in another currency than its payment's", () => {
     assert.deepEqual([await rowOf('many'), await reasons('many')], ['disputed 100 100 0 20 EUR', [LEFT_OUT]]);
   });
 
+  test('stays out of the sum however many there are, and whenever the payment comes', async () => {
+    const source = await synced('adyen', 'payment');
+    const disputes = (letter) => Array.from({ length: 20 }, (_, i) => ['dispute', `${letter}${i}`, 100]);
+    for (const [id, reorder] of [['euros first', (events) => events], ['yen first', (events) => events.reverse()]]) {
+      await deliver(db, source.name, reorder(eventsOf(source, id, [STORY[0], ...disputes('e')], disputes('y'))));
+      assert.deepEqual([await rowOf(id), [...new Set(await reasons(id))]], ['disputed 100 100 0 20 EUR', [LEFT_OUT]]);
+    }
+  });
+
   test('is no conflict for a sync that copies no sum', async () => {
     const source = await synced('adyen');
     await db.query(`SELECT sphook_sync($1, $1, 'payments', 'payment', options => '{"on_missing": "insert"}')`, [source.name]);

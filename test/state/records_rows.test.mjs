@@ -57,6 +57,31 @@ scenario('a sync that is dropped and registered again keeps its order of events,
   assert.deepEqual(await shop.lines('TABLE sphook.records'), [], 'they go with their source');
 });
 
+scenario('a sync that is registered again first applies the events that came while there was none', PLANS, async (shop) => {
+  await shop.send(updated(1, 100, 'active', { price: 'old' }), updated(2, 100, 'active', { price: 'old' }));
+  await shop.run("SELECT sphook_drop_track('plans')");
+  await shop.send(updated(1, 200, 'unpaid', { price: 'new' }));
+  await shop.run(`
+    UPDATE plans SET state = 'unpaid', price = 'new' WHERE id = 'sub_1';
+    UPDATE plans SET price = NULL WHERE id = 'sub_2';
+    ALTER TABLE plans ADD CHECK (id <> 'sub_1' OR (state, price) = ('unpaid', 'new'))`);
+
+  await shop.run(`${syncPlans()} SELECT sphook_run_jobs()`);
+  assert.deepEqual([await plans(shop), await shop.conflicts()], [['sub_1 unpaid new', 'sub_2 active old'], []]);
+  assert.deepEqual(await shop.lines("SELECT last_error FROM sphook.jobs WHERE status <> 'done' OR attempts > 1"), [], 'the row was never to be taken back');
+});
+
+scenario('records that have missed an event which is now erased take no row back', PLANS, async (shop) => {
+  await shop.send(updated(1, 100, 'active'));
+  await shop.run("SELECT sphook_drop_track('plans')");
+  await shop.send(updated(1, 200, 'unpaid'));
+  await shop.run("UPDATE plans SET state = 'unpaid'");
+  await shop.run("CALL sphook_prune(older_than => '0')");
+
+  await shop.run(`${syncPlans()} SELECT sphook_run_jobs()`);
+  assert.deepEqual([await plans(shop), await shop.lines('TABLE sphook.records')], [['sub_1 unpaid price_basic'], []]);
+});
+
 for (const [when, drop] of [
   ['once the old source is dropped', "SELECT sphook_drop_track('old_plans'); SELECT sphook_drop_source('old')"],
   ['once the old sync is dropped', "SELECT sphook_drop_track('old_plans')"],

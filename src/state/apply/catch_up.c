@@ -8,7 +8,10 @@
  */
 #include "postgres.h"
 
+#include "catalog/pg_type.h"
 #include "fmgr.h"
+#include "utils/array.h"
+#include "utils/builtins.h"
 #include "utils/memutils.h"
 
 #include "exec/call.h"
@@ -69,6 +72,15 @@ next_record_ids(const Track *sync, const char *after, int count)
 }
 
 static void
+leave_to_next_job(const Track *sync, const char *after)
+{
+	(void) own_table_delete(&progress, ARGS(arg_text(sync->name)));
+	own_table_insert(&progress, ARGS(arg_text(sync->name), arg_text(after)));
+	(void) enqueue_transition(sync->name, &(JobSubject){sync->source}, end_of_waiting(sync), NULL,
+							  0);
+}
+
+static void
 apply_batch(const Track *sync, const char *after, int count)
 {
 	MemoryContext batch =
@@ -86,13 +98,10 @@ apply_batch(const Track *sync, const char *after, int count)
 								  failures > 0 ? SHORT_TIMEOUT_MS : RECORD_TIMEOUT_MS);
 		MemoryContextReset(one);
 	}
-	(void) own_table_delete(&progress, ARGS(arg_text(sync->name)));
 	if (done == count || done < list_length(ids))
-	{
-		own_table_insert(&progress, ARGS(arg_text(sync->name), arg_text(list_nth(ids, done - 1))));
-		(void) enqueue_transition(sync->name, &(JobSubject){sync->source}, end_of_waiting(sync),
-								  NULL, 0);
-	}
+		leave_to_next_job(sync, list_nth(ids, done - 1));
+	else
+		(void) own_table_delete(&progress, ARGS(arg_text(sync->name)));
 	MemoryContextSwitchTo(caller);
 	MemoryContextDelete(batch);
 }
@@ -119,15 +128,26 @@ retry_record(const Track *track, const char *record_id, int timeout_ms, int *sql
 	return attempt->has_failed || has_transfers(track) ? attempt->why_waiting : NULL;
 }
 
-/* sphook.catch_up(sync text) */
+/* sphook.catch_up(sync text, missed_events text[]) */
 PG_FUNCTION_INFO_V1(sphook_catch_up);
 
 Datum
 sphook_catch_up(PG_FUNCTION_ARGS)
 {
 	const Track *sync = track_get(required_argument(fcinfo, 0, "sync"));
+	Datum *missed;
+	int count;
 
 	lock_source_for_registration(sync->source);
-	apply_batch(sync, "", RECORDS_AT_REGISTRATION);
+	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false, TYPALIGN_INT, &missed, NULL,
+					  &count);
+	for (int i = 0; i < count; i++)
+		(void) enqueue_transition(sync->name,
+								  &(JobSubject){sync->source, TextDatumGetCString(missed[i])},
+								  end_of_waiting(sync), NULL, 0);
+	if (count > 0)
+		leave_to_next_job(sync, "");
+	else
+		apply_batch(sync, "", RECORDS_AT_REGISTRATION);
 	PG_RETURN_VOID();
 }

@@ -353,14 +353,35 @@ currency_of(const RecordView *view)
 	return teller ? teller->event->currency : NULL;
 }
 
+static bool
+has_foreign_older_parts(const RecordView *view)
+{
+	const char *older = view->record->older_currency;
+
+	return older && view->currency && strcmp(older, view->currency) != 0;
+}
+
+/* What the older parts add up to.  In another currency they count, and their amounts do not. */
+static Movements
+older_movements(const RecordView *view)
+{
+	Movements older = view->record->older;
+
+	if (has_foreign_older_parts(view))
+		older.captured = older.refunded = older.disputed = older.attempted = older.won =
+			older.reversed = older.given_back = NULL;
+	return older;
+}
+
 /* The total is that of the payment's own part, or else the greatest that another part gives. */
 static Evidence
 gather_evidence(RecordView *view)
 {
-	Evidence evidence = {view->record->older};
+	Evidence evidence = {0};
 	Numeric own_total = NULL;
 
 	view->currency = currency_of(view);
+	evidence.movements = older_movements(view);
 	foreach_ptr (const PartView, part, view->parts)
 	{
 		const Claim *leader = leader_of(part);
@@ -392,6 +413,8 @@ tally_of(const RecordView *view, const Claim *total)
 {
 	RefundTally tally = *find_tally(view->record->older_tallies, total->event);
 
+	if (has_foreign_older_parts(view))
+		tally.counted = tally.failed = NULL;
 	foreach_ptr (PartView, part, view->parts)
 		tally_refund(&tally, part, 1);
 	return tally;

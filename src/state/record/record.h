@@ -139,7 +139,8 @@ typedef struct Record
 	/* So that a record stays small, its older parts are in sphook.older_part. */
 	int64 nolder;
 	Movements older;
-	List *older_tallies;  /* their RefundTally for each running total in the newer parts */
+	const char *older_currency; /* of all those that have one */
+	List *older_tallies;		/* their RefundTally for each running total in the newer parts */
 	Numeric last_failure; /* in seconds; a total that is later includes no older failed refund */
 
 	/* These are not stored. */

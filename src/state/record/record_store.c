@@ -112,6 +112,7 @@ static const PackedMember record_format[] = {
 	{STRUCT_MEMBER(Record, older, movements_format)},
 	{LIST_MEMBER(Record, older_tallies, RefundTally, tally_format)},
 	{NUMBER_MEMBER(Record, last_failure)},
+	{STRING_MEMBER(Record, older_currency)},
 	{PACKED_END},
 };
 

@@ -76,6 +76,15 @@ payment_part(Record *record, const Part *part, const IncomingEvent *incoming)
 	return incoming->track->rules->is_payment ? part_view(view, part, NIL, true) : NULL;
 }
 
+static const char *
+currency_of_part(const Part *part)
+{
+	foreach_ptr (RecordEvent, event, part->events)
+		if (event->currency)
+			return event->currency;
+	return NULL;
+}
+
 /* Counts a part among the record's older ones, or with a sign of -1 takes it out. */
 static void
 count_as_older(Record *record, const Part *part, const IncomingEvent *incoming, int sign)
@@ -83,11 +92,14 @@ count_as_older(Record *record, const Part *part, const IncomingEvent *incoming, 
 	const PartView *whole = payment_part(record, part, incoming);
 
 	record->nolder += sign;
+	if (record->older_currency == NULL)
+		record->older_currency = currency_of_part(part);
 	if (whole)
 		count_older_part(record, whole, sign);
 	if (record->nolder > 0)
 		return;
 	record->older = (Movements){0};
+	record->older_currency = NULL;
 	record->older_tallies = NIL;
 	record->last_failure = NULL;
 }
@@ -167,16 +179,23 @@ last_version(const Part *part)
 static bool
 are_of_one_kind(const Part *a, const Part *b)
 {
-	return strcmp(a->kind, b->kind) == 0 &&
-		   (a->events == NIL || b->events == NIL ||
-			strings_equal(((RecordEvent *) llast(a->events))->currency,
-						  ((RecordEvent *) llast(b->events))->currency));
+	return strcmp(a->kind, b->kind) == 0 && strings_equal(currency_of_part(a), currency_of_part(b));
+}
+
+/* The older parts are added up, so they must all be in one currency. */
+static bool
+may_be_older(const Record *record, const Part *part)
+{
+	const char *currency = currency_of_part(part);
+
+	return !currency || !record->older_currency || strcmp(currency, record->older_currency) == 0;
 }
 
 /*
  * Chooses the part to move out: the oldest of the kind that has the most.  So each kind keeps
  * its latest, which give the record's fields.  An attempt that has running totals
- * stays if it can, since the sums of the older parts leave those out.
+ * stays if it can, since the sums of the older parts leave those out.  Returns NULL if all must
+ * stay.
  */
 static Part *
 oldest_part(Record *record, const IncomingEvent *incoming)
@@ -191,8 +210,9 @@ oldest_part(Record *record, const IncomingEvent *incoming)
 
 		for (int i = 0; i < list_length(record->parts); i++)
 			count += are_of_one_kind(list_nth(record->parts, i), part);
-		if (count > 1)
-			count = whole && has_running_totals(whole) ? 2 : count + 1;
+		if (count == 1 || !may_be_older(record, part))
+			continue;
+		count = whole && has_running_totals(whole) ? 2 : count + 1;
 		if (count > most ||
 			(count == most && decimal_compare(last_version(part), last_version(oldest)) < 0))
 		{
@@ -206,10 +226,11 @@ oldest_part(Record *record, const IncomingEvent *incoming)
 static void
 move_out_older_parts(Record *record, const IncomingEvent *incoming)
 {
-	while (list_length(record->parts) > MAX_RECENT_PARTS)
-	{
-		Part *part = oldest_part(record, incoming);
+	Part *part;
 
+	while (list_length(record->parts) > MAX_RECENT_PARTS &&
+		   (part = oldest_part(record, incoming)) != NULL)
+	{
 		record->has_older_news |= incoming->event_id && part_find_event(part, incoming->event_id);
 		record->parts = list_delete_ptr(record->parts, part);
 		older_part_insert(record, part);
