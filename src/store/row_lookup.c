@@ -52,6 +52,19 @@ slot_has_values(TupleTableSlot *slot, ColumnValues wanted)
 	return true;
 }
 
+/* PostgreSQL has datum_image_hash() only from 14.2 on. */
+static uint32
+hash_of_value(Form_pg_attribute column, Datum value)
+{
+	Slice bytes;
+
+	if (column->attbyval)
+		return murmurhash32((uint32) value);
+	bytes = column->attlen > 0 ? (Slice){DatumGetPointer(value), column->attlen} :
+								 slice_from_bytea(value);
+	return hash_bytes((const unsigned char *) bytes.data, (int) bytes.len);
+}
+
 RowHint
 row_hint_of(Relation table, ColumnValues key)
 {
@@ -62,8 +75,7 @@ row_hint_of(Relation table, ColumnValues key)
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), key.columns[i] - 1);
 
 		if (!key.values[i].isnull)
-			hint = hash_combine(
-				hint, datum_image_hash(key.values[i].value, column->attbyval, column->attlen));
+			hint = hash_combine(hint, hash_of_value(column, key.values[i].value));
 	}
 	return hint;
 }
