@@ -74,7 +74,7 @@ BEGIN
         SELECT max(r.updated_at) INTO last_update FROM sphook.record_store r WHERE r.source = sync.source AND r.object = sync.object;
     END IF;
     IF last_update IS NULL THEN
-        RETURN '{}';
+        RETURN '{}'::text[];
     END IF;
 
     -- The minute allows for a receipt that began before the last sync was dropped.
@@ -85,7 +85,7 @@ BEGIN
     IF missed.has_erased THEN
         DELETE FROM sphook.record_store r WHERE r.source = sync.source AND r.object = sync.object;
         DELETE FROM sphook.older_part p WHERE p.source = sync.source AND p.object = sync.object;
-        RETURN '{}';
+        RETURN '{}'::text[];
     END IF;
     RETURN coalesce(missed.ids, '{}');
 END $$;

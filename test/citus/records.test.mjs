@@ -206,3 +206,15 @@ test('two syncs keep an order that stays on the coordinator', async () => {
     shipped: 1,
   });
 });
+
+test('a sync that is registered again applies the events that came while there was none', async () => {
+  const sync = `SELECT sphook_sync('disputes', 'stripe', 'disputes', 'dispute', options => '{"on_missing": "insert"}')`;
+  const { dispute } = paymentObjects(400);
+  await db.query(`CREATE TABLE disputes (id text PRIMARY KEY, state text); ${sync}`);
+  await post(event('charge.dispute.created', dispute('needs_response')));
+  await db.query("SELECT sphook_drop_track('disputes')");
+  await post(event('charge.dispute.closed', dispute('won'), { after: 20 }));
+  await db.query(sync);
+  await deliver(db, 'stripe', []);
+  assert.equal(await db.value('SELECT state FROM disputes WHERE id = $1', [dispute('won').id]), 'won');
+});
