@@ -34,7 +34,10 @@ typedef struct OwnTable
 	 */
 	const char *key;
 
-	/* Whoever inserts a row has just looked for it, so insertion need not look again first. */
+	/*
+	 * Whoever writes a row has just looked for it.  So insertion need not look again first, and
+	 * notes the row's place for the next look.
+	 */
 	bool is_fetched_first;
 
 	/* Built at first use. */

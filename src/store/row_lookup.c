@@ -54,7 +54,7 @@ slot_has_values(TupleTableSlot *slot, ColumnValues wanted)
 
 /* PostgreSQL has datum_image_hash() only from 14.2 on. */
 static uint32
-hash_of_value(Form_pg_attribute column, Datum value)
+hash_of_datum(Form_pg_attribute column, Datum value)
 {
 	Slice bytes;
 
@@ -75,7 +75,7 @@ row_hint_of(Relation table, ColumnValues key)
 		Form_pg_attribute column = TupleDescAttr(RelationGetDescr(table), key.columns[i] - 1);
 
 		if (!key.values[i].isnull)
-			hint = hash_combine(hint, hash_of_value(column, key.values[i].value));
+			hint = hash_combine(hint, hash_of_datum(column, key.values[i].value));
 	}
 	return hint;
 }

@@ -28,8 +28,7 @@ extern bool slot_has_values(TupleTableSlot *slot, ColumnValues wanted);
 
 extern RowHint row_hint_of(Relation table, ColumnValues key);
 
-/* Reads the next row of a scan that has an MVCC snapshot, and remembers its place under the hint.
- */
+/* Reads the next row of a scan with an MVCC snapshot, and remembers its place under the hint. */
 extern bool fetch_by_index(RowHint hint, IndexScanDesc scan, TupleTableSlot *slot);
 
 /*

@@ -26,6 +26,13 @@ list_has_string(const List *strings, const char *string)
 	return false;
 }
 
+/* Whether both strings are known, and differ. */
+static inline bool
+known_to_differ(const char *a, const char *b)
+{
+	return a && b && strcmp(a, b) != 0;
+}
+
 /* Appends a C string to a List of them, unless it is NULL or already there. */
 static inline List *
 append_distinct(List *strings, char *string)

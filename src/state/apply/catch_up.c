@@ -8,18 +8,17 @@
  */
 #include "postgres.h"
 
-#include "catalog/pg_type.h"
 #include "fmgr.h"
-#include "utils/array.h"
-#include "utils/builtins.h"
 #include "utils/memutils.h"
 
+#include "compat.h"
 #include "exec/call.h"
 #include "jobs/enqueue.h"
 #include "state/apply/rekey.h"
 #include "state/apply/stored_record.h"
 #include "state/record/record_store.h"
 #include "state/record/transfer.h"
+#include "text/pattern.h"
 
 #define RECORDS_AT_REGISTRATION 1000
 
@@ -135,17 +134,13 @@ Datum
 sphook_catch_up(PG_FUNCTION_ARGS)
 {
 	const Track *sync = track_get(required_argument(fcinfo, 0, "sync"));
-	Datum *missed;
-	int count;
+	List *missed = patterns_from_array(PG_GETARG_DATUM(1));
 
 	lock_source_for_registration(sync->source);
-	deconstruct_array(PG_GETARG_ARRAYTYPE_P(1), TEXTOID, -1, false, TYPALIGN_INT, &missed, NULL,
-					  &count);
-	for (int i = 0; i < count; i++)
-		(void) enqueue_transition(sync->name,
-								  &(JobSubject){sync->source, TextDatumGetCString(missed[i])},
+	foreach_ptr (const char, event_id, missed)
+		(void) enqueue_transition(sync->name, &(JobSubject){sync->source, event_id},
 								  end_of_waiting(sync), NULL, 0);
-	if (count > 0)
+	if (missed != NIL)
 		leave_to_next_job(sync, "");
 	else
 		apply_batch(sync, "", RECORDS_AT_REGISTRATION);

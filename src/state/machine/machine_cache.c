@@ -1,7 +1,6 @@
 /*
  * machine_cache.c
- *		Building machines, from their transitions or from an enum type, and consulting them from
- *SQL.
+ *		Building machines from their transitions or from an enum, and consulting them from SQL.
  *
  * Machines are kept in the backend's configuration cache, and never change once
  * they are built.  Loading one takes no row lock.

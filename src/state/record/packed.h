@@ -53,7 +53,7 @@ typedef struct PackedMember
 /* Returns the struct as the value of a jsonb column. */
 extern Arg pack(const PackedMember *format, const void *source);
 
-/* Sets the format's members in a struct where they are zero.  Raises if the value is not fit. */
+/* Fills in the format's members, which must all be zero.  Raises if the value has another form. */
 extern void unpack(const PackedMember *format, Arg content, void *target);
 
 #endif

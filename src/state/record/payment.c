@@ -120,8 +120,8 @@ payment_has_news(const RecordView *view)
 static bool
 is_foreign(const Claim *teller)
 {
-	return teller && teller->part->kind->role >= ROLE_CAPTURE && teller->event->currency &&
-		   teller->view->currency && strcmp(teller->event->currency, teller->view->currency) != 0;
+	return teller && teller->part->kind->role >= ROLE_CAPTURE &&
+		   known_to_differ(teller->event->currency, teller->view->currency);
 }
 
 static Numeric
@@ -219,7 +219,7 @@ tally_refund(RefundTally *tally, const PartView *part, int sign)
 	if (part == NULL || part->kind->role != ROLE_REFUND)
 		return;
 	refund = leader_of(part)->event;
-	if (tally->alias && refund->alias && strcmp(tally->alias, refund->alias) != 0)
+	if (known_to_differ(tally->alias, refund->alias))
 		return;
 	if (tally->alias && refund_counts(part))
 		add_amount(&tally->counted, part, sign);
@@ -356,9 +356,7 @@ currency_of(const RecordView *view)
 static bool
 has_foreign_older_parts(const RecordView *view)
 {
-	const char *older = view->record->older_currency;
-
-	return older && view->currency && strcmp(older, view->currency) != 0;
+	return known_to_differ(view->record->older_currency, view->currency);
 }
 
 /* What the older parts add up to.  In another currency they count, and their amounts do not. */

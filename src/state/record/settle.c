@@ -186,9 +186,7 @@ are_of_one_kind(const Part *a, const Part *b)
 static bool
 may_be_older(const Record *record, const Part *part)
 {
-	const char *currency = currency_of_part(part);
-
-	return !currency || !record->older_currency || strcmp(currency, record->older_currency) == 0;
+	return !known_to_differ(currency_of_part(part), record->older_currency);
 }
 
 /*

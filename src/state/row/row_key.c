@@ -3,7 +3,7 @@
  *		Loading and saving the rows of sphook.row_store.
  *
  * The formats below are those of the column "content", which every later release must read.
- * Some of sql/ reads a key's links too.
+ * sql/ reads a key's links by their positions, and changes its nothers and others_money so.
  */
 #include "postgres.h"
 

@@ -325,10 +325,12 @@ is_back_at_start(const RowPlan *plan)
 		return false;
 	if (strings_equal(given->original, plan->row->word))
 		return true;
+	if (given->word == NULL || given->original || plan->from < 0)
+		return false;
 	for (int state = 0; state < machine->nstates; state++)
 		if (state != plan->from && machine_reaches(machine, state, plan->from))
 			return false;
-	return given->word && given->original == NULL && plan->from >= 0;
+	return true;
 }
 
 /*
