@@ -20,7 +20,7 @@
 #include "exec/call.h"
 #include "state/convert/convert.h"
 #include "state/record/event_body.h"
-#include "state/record/payment.h"
+#include "state/record/payment_part.h"
 #include "state/record/record_store.h"
 #include "state/record/settle.h"
 #include "state/track/object.h"

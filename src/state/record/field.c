@@ -13,7 +13,7 @@
 #include "state/record/event_body.h"
 #include "state/record/field.h"
 #include "state/record/field_gaps.h"
-#include "state/record/payment.h"
+#include "state/record/payment_part.h"
 #include "state/track/child_rules.h"
 #include "state/track/object.h"
 

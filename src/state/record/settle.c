@@ -13,7 +13,7 @@
 
 #include "compat.h"
 #include "state/record/event_body.h"
-#include "state/record/payment.h"
+#include "state/record/payment_part.h"
 #include "state/record/record_store.h"
 #include "state/record/settle.h"
 #include "state/track/object.h"

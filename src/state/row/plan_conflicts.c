@@ -9,7 +9,7 @@
 
 #include "compat.h"
 #include "source/revoked.h"
-#include "state/record/payment.h"
+#include "state/record/payment_part.h"
 #include "state/row/plan_steps.h"
 #include "state/row/revoked_events.h"
 #include "state/row/row_money.h"

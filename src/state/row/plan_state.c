@@ -13,7 +13,7 @@
 #include "postgres.h"
 
 #include "compat.h"
-#include "state/record/payment.h"
+#include "state/record/payment_part.h"
 #include "state/row/plan_steps.h"
 #include "state/row/standing.h"
 
